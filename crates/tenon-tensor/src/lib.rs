@@ -1,0 +1,19 @@
+//! The vocabulary that every Tenon crate shares: element types, shapes, tensors and errors.
+
+mod buffer;
+mod convert;
+mod dtype;
+mod error;
+pub mod file;
+pub mod minifloat;
+mod random;
+pub mod shape;
+mod tensor;
+
+pub use buffer::Buffer;
+pub use convert::Number;
+pub use dtype::{DType, Element};
+pub use error::{Context, Error, ErrorKind, Result};
+pub use half::{bf16, f16};
+pub use random::Rng;
+pub use tensor::{Tensor, TensorType};
