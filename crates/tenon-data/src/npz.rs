@@ -1,0 +1,53 @@
+//! NumPy's `.npz` format: a zip archive of `.npy` files.
+
+use std::fs::File;
+use std::io::{self, BufReader, Read, Seek};
+use std::path::Path;
+
+use tenon_tensor::file::write_atomically;
+use tenon_tensor::{Context, Error, Result, Tensor, ensure, error};
+use zip::write::SimpleFileOptions;
+use zip::{CompressionMethod, ZipArchive, ZipWriter};
+
+use crate::npy;
+
+/// Reads the arrays of an `.npz` file, compressed or not, in their stored order.
+pub fn read_npz(path: &Path) -> Result<Vec<(String, Tensor)>> {
+    let file = File::open(path).map_err(|error| Error::io(path, &error))?;
+    read(BufReader::new(file)).at(|| path.display())
+}
+
+fn read(file: impl Read + Seek) -> Result<Vec<(String, Tensor)>> {
+    let damaged =
+        |cause| error!(Input, "this is not a whole .npz file ({cause})"; "save one with `numpy.savez`");
+    let mut archive = ZipArchive::new(file).map_err(damaged)?;
+    let mut arrays = Vec::new();
+    for index in 0..archive.len() {
+        let mut entry = archive.by_index(index).map_err(damaged)?;
+        let stored_name = String::from_utf8_lossy(entry.name_raw()).into_owned();
+        if let Some(name) = stored_name.strip_suffix(".npy").filter(|name| !name.starts_with("__MACOSX/")) {
+            // The checksum is compared on reaching the end.
+            let array = npy::read(&mut entry)
+                .and_then(|array| entry.read(&mut [0]).map(|_| array).map_err(npy::unreadable));
+            arrays.push((name.to_owned(), array.at(|| format!("array `{name}`"))?));
+        }
+    }
+    ensure!(
+        archive.is_empty() || !arrays.is_empty(),
+        Input, "this archive holds no NumPy arrays"; "unpack it, or save arrays with `numpy.savez`"
+    );
+    Ok(arrays)
+}
+
+/// Writes an uncompressed `.npz` file. Types are stored as by [`write_npy`](crate::write_npy).
+pub fn write_npz(path: &Path, arrays: &[(String, Tensor)]) -> Result<()> {
+    let options = SimpleFileOptions::default().compression_method(CompressionMethod::Stored).large_file(true);
+    write_atomically(path, |out| {
+        let mut archive = ZipWriter::new(out);
+        for (name, array) in arrays {
+            archive.start_file(format!("{name}.npy"), options).map_err(io::Error::other)?;
+            npy::write(&mut archive, array)?;
+        }
+        archive.finish().map(drop).map_err(io::Error::other)
+    })
+}

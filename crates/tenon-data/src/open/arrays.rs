@@ -1,0 +1,101 @@
+//! Arrays named as a model's inputs, and `y`.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use tenon_tensor::{Context, DType, Result, Tensor, bail, ensure};
+
+use super::{Part, Splits};
+use crate::dataset::Inputs;
+use crate::names::{composed, listed};
+use crate::{Dataset, read_npz};
+
+/// Integer targets beyond this are quantities, not classes.
+const MAX_CLASSES: i64 = 1 << 20;
+
+type Arrays = Vec<(String, Tensor)>;
+
+impl Dataset {
+    /// Arrays in memory, with a row for each sample. One integer or text for each sample makes classes.
+    pub fn from_arrays(inputs: Vec<(String, Tensor)>, targets: Tensor) -> Result<Self> {
+        assemble(vec![(Part::Train, inputs, targets)])?.for_training()
+    }
+}
+
+pub(super) fn open(path: &Path) -> Result<Splits> {
+    let parts = into_parts(read_npz(path)?).into_iter().map(|(part, mut inputs)| {
+        let Some(at) = inputs.iter().position(|(name, _)| name == "y") else {
+            let names = listed(inputs.iter().map(|(name, _)| name));
+            bail!(Input, "it has no array `y` of targets, only [{names}]"; "save it with `numpy.savez(file, input=x, y=y)`");
+        };
+        let (_, targets) = inputs.remove(at);
+        Ok((part, inputs, targets))
+    });
+    parts.collect::<Result<_>>().and_then(assemble).at(|| path.display())
+}
+
+/// Groups arrays named like `x_train` and `y_test`, if all of them are.
+fn into_parts(arrays: Arrays) -> BTreeMap<Part, Arrays> {
+    let mut parts = BTreeMap::<_, Arrays>::new();
+    for (name, array) in &arrays {
+        match name.rsplit_once('_').and_then(|(stem, end)| Some((stem, Part::named(end)?))) {
+            Some((stem, part)) => parts.entry(part).or_default().push((stem.into(), array.clone())),
+            None => return BTreeMap::from([(Part::Train, arrays)]),
+        }
+    }
+    parts
+}
+
+fn assemble(parts: Vec<(Part, Arrays, Tensor)>) -> Result<Splits> {
+    parts.iter().try_for_each(|(_, inputs, targets)| check(inputs, targets))?;
+    let targets = || parts.iter().map(|(_, _, targets)| targets);
+    if let Some(labels) = targets().map(class_numbers).collect() {
+        return Ok(Splits::by_number(with_labels(parts, labels), Vec::new()));
+    }
+    if let Some(labels) = targets().map(class_names).collect() {
+        return Ok(Splits::by_name(with_labels(parts, labels), Vec::new(), true));
+    }
+    let mut splits = Splits::default();
+    for (part, inputs, targets) in parts {
+        let dtype = targets.dtype();
+        let numeric = dtype.is_float() || dtype.is_integer() || dtype == DType::Bool;
+        ensure!(numeric, Input, "`y` is {}", targets.ty(); "give real numbers, or one name for each sample");
+        splits.set(part, Dataset::valued(Inputs::Arrays(inputs), targets));
+    }
+    Ok(splits)
+}
+
+fn with_labels<L>(parts: Vec<(Part, Arrays, Tensor)>, labels: Vec<L>) -> Vec<(Part, Inputs, L)> {
+    parts
+        .into_iter()
+        .zip(labels)
+        .map(|((part, inputs, _), labels)| (part, Inputs::Arrays(inputs), labels))
+        .collect()
+}
+
+fn check(inputs: &Arrays, targets: &Tensor) -> Result<()> {
+    let (Some(samples), false) = (targets.shape().first(), targets.is_empty()) else {
+        bail!(Input, "`y` is {}", targets.ty(); "give a target for each sample, along the first axis");
+    };
+    ensure!(!inputs.is_empty(), Input, "there are targets but no inputs"; "add an array for each of the model's inputs");
+    for (name, array) in inputs {
+        ensure!(
+            array.shape().first().is_none_or(|rows| rows == samples),
+            Shape, "`{name}` is {}, but `y` has {samples} rows", array.ty(); "give every array one row for each sample"
+        );
+    }
+    Ok(())
+}
+
+fn class_numbers(targets: &Tensor) -> Option<Vec<usize>> {
+    if targets.shape().len() != 1 || targets.dtype().is_float() {
+        return None;
+    }
+    let numbers = targets.to_vec::<i64>().ok()?;
+    numbers.into_iter().map(|number| (0..MAX_CLASSES).contains(&number).then_some(number as usize)).collect()
+}
+
+fn class_names(targets: &Tensor) -> Option<Vec<String>> {
+    let names = targets.as_strings().ok().filter(|_| targets.shape().len() == 1)?;
+    Some(names.iter().map(|name| composed(name)).collect())
+}
