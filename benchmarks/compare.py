@@ -11,7 +11,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-
 from engines import ENGINES, Job
 from workloads import DEFAULT_MODELS, WORKLOADS, Array
 
@@ -140,7 +139,7 @@ def print_table(mode: str, rows: dict[str, Row], threads: int) -> None:
     imported = [f"{max(row[engine].imported for row in rows.values()):.0f} MB" for engine in engines]
     lines.append(["import alone", "", *imported, *[""] * len(peers)])
     print(
-        f"\n{mode.capitalize()} on {threads} threads: median time and peak memory. Above 1, Tenon is faster.\n"
+        f"\n{mode.capitalize()} on {threads} threads: median time, peak memory. Above 1, Tenon is faster.\n"
     )
     print_markdown(lines)
 

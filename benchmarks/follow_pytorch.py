@@ -4,10 +4,9 @@ import argparse
 import sys
 from pathlib import Path
 
+import networks
 import tenon
 import torch
-
-import networks
 from workloads import DEFAULT_MODELS, LEARNING_RATE, MOMENTUM, WORKLOADS
 
 STEPS = 5

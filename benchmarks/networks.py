@@ -7,7 +7,6 @@ from pathlib import Path
 
 import torch
 from torch import Tensor, nn
-
 from workloads import LEARNING_RATE, MOMENTUM, PICTURE_FEATURES, VOCABULARY, WORKLOADS, Workload
 
 
