@@ -88,6 +88,38 @@ impl Node {
         self.op_type == op && self.is_standard()
     }
 
+    /// Its operator if that is a standard one, and otherwise nothing.
+    pub(crate) fn standard_op(&self) -> &str {
+        if self.is_standard() { &self.op_type } else { "" }
+    }
+
+    /// Its operator if that is a standard one or one of ONNX Runtime's, and otherwise nothing.
+    pub(crate) fn known_op(&self) -> &str {
+        if self.domain == "com.microsoft" { &self.op_type } else { self.standard_op() }
+    }
+
+    pub(crate) fn int(&self, name: &str) -> Option<i64> {
+        self.attribute(name)?.i
+    }
+
+    pub(crate) fn float(&self, name: &str) -> Option<f32> {
+        self.attribute(name).map(|attribute| attribute.f.unwrap_or_default())
+    }
+
+    pub(crate) fn flag(&self, name: &str) -> bool {
+        self.int(name).is_some_and(|value| value != 0)
+    }
+
+    /// The name of an input; empty if it is absent.
+    pub(crate) fn input(&self, index: usize) -> &str {
+        self.inputs.get(index).map_or("", String::as_str)
+    }
+
+    pub(crate) fn set_input(&mut self, index: usize, name: String) {
+        self.inputs.resize(self.inputs.len().max(index + 1), String::new());
+        self.inputs[index] = name;
+    }
+
     /// The name of an output; empty if it is absent.
     pub(crate) fn output(&self, index: usize) -> &str {
         self.outputs.get(index).map_or("", String::as_str)

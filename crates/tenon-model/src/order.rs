@@ -108,7 +108,7 @@ fn refuse_recursion(functions: &[Function]) -> Result<()> {
 }
 
 /// The functions' indices, each after those that it calls; or one that calls itself.
-pub(crate) fn callees_first(functions: &[Function]) -> Result<Vec<usize>, usize> {
+fn callees_first(functions: &[Function]) -> Result<Vec<usize>, usize> {
     let indices: HashMap<_, _> =
         functions.iter().enumerate().map(|(index, function)| (function.id(), index)).collect();
     let calls = |function: &Function| {

@@ -106,6 +106,11 @@ impl SparseTensorProto {
         self.values.as_ref().map_or("", |values| &values.name)
     }
 
+    /// The shape of the whole.
+    pub fn shape(&self) -> Result<Vec<usize>> {
+        checked_shape(&self.dims)
+    }
+
     /// The dense tensor that it stands for.
     pub fn to_tensor(&self) -> Result<Tensor> {
         self.densify().at(|| format!("sparse tensor `{}`", self.name()))
@@ -113,7 +118,7 @@ impl SparseTensorProto {
 
     fn densify(&self) -> Result<Tensor> {
         let values = self.values.as_ref().ok_or_else(|| error!(Model, "it has no values"))?.elements()?;
-        let shape = checked_shape(&self.dims)?;
+        let shape = self.shape()?;
         let positions = self.positions(&shape, values.len())?;
         let zeros = Tensor::zeros(values.dtype(), &shape)?;
         if let (Ok(given), Ok(empty)) = (values.as_strings(), zeros.as_strings()) {

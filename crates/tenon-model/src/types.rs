@@ -47,6 +47,21 @@ impl ValueInfo {
     pub fn ty(&self) -> ValueType {
         type_of(self.type_proto.as_ref())
     }
+
+    /// The axes of a dense tensor whose rank is declared.
+    pub(crate) fn dims(&self) -> Option<Vec<Dim>> {
+        Some(self.type_proto.as_ref()?.tensor.as_ref()?.shape.as_ref()?.dims.iter().map(Dim::from).collect())
+    }
+
+    /// Declares a dense tensor's axes. Those that it had keep their denotations.
+    pub(crate) fn set_dims(&mut self, dims: &[Dim]) {
+        let Some(tensor) = self.type_proto.as_mut().and_then(|proto| proto.tensor.as_mut()) else { return };
+        let stored = &mut tensor.shape.get_or_insert_default().dims;
+        stored.resize(dims.len(), Dimension::default());
+        for (old, new) in stored.iter_mut().zip(dims).filter(|(old, new)| Dim::from(&**old) != **new) {
+            *old = Dimension { denotation: std::mem::take(&mut old.denotation), ..new.into() };
+        }
+    }
 }
 
 impl TypeProto {

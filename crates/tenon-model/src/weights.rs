@@ -2,9 +2,10 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use tenon_tensor::{Context, Result, Tensor, bail, ensure};
+use tenon_tensor::{Context, Result, Tensor, TensorType, bail, ensure};
 
 use crate::Model;
+use crate::names::unknown_name;
 use crate::proto::{Graph, Node, SparseTensorProto, TensorProto};
 
 /// Where a named constant lives.
@@ -16,6 +17,20 @@ pub(crate) enum Stored<'a> {
 }
 
 impl Stored<'_> {
+    /// Its type, found without decoding a large tensor.
+    pub(crate) fn ty(self) -> Option<TensorType> {
+        match self {
+            Self::Dense(tensor) => Some(TensorType::new(tensor.dtype()?, tensor.shape().ok()?)),
+            Self::Sparse(tensor) => {
+                Some(TensorType::new(tensor.values.as_ref()?.dtype()?, tensor.shape().ok()?))
+            }
+            Self::Node(node) => match node.attribute("value").and_then(|value| value.t.as_ref()) {
+                Some(tensor) => Stored::Dense(tensor).ty(),
+                None => Some(node.constant_value().ok()?.ty().clone()),
+            },
+        }
+    }
+
     pub(crate) fn tensor(self) -> Result<Tensor> {
         match self {
             Self::Dense(tensor) => tensor.to_tensor(),
@@ -55,29 +70,57 @@ impl Graph {
     }
 }
 
+/// Every constant of a graph and its subgraphs, by name.
+pub(crate) struct Places<'a> {
+    outer: HashMap<&'a str, Stored<'a>>,
+    inner: HashMap<&'a str, Vec<Stored<'a>>>,
+}
+
+impl<'a> Places<'a> {
+    pub(crate) fn new(graph: &'a Graph) -> Self {
+        let mut inner: HashMap<&str, Vec<Stored>> = HashMap::new();
+        for (name, stored) in graph.with_nested().into_iter().skip(1).flat_map(Graph::stored) {
+            inner.entry(name).or_default().push(stored);
+        }
+        Self { outer: graph.stored().collect(), inner }
+    }
+
+    /// Whether several constants have this name.
+    pub(crate) fn is_repeated(&self, name: &str) -> bool {
+        usize::from(self.outer.contains_key(name)) + self.inner.get(name).map_or(0, Vec::len) > 1
+    }
+
+    fn find(&self, name: &str) -> Result<Stored<'a>> {
+        match (self.outer.get(name), self.inner.get(name).map(Vec::as_slice)) {
+            (Some(&stored), _) | (None, Some(&[stored])) => Ok(stored),
+            (None, Some(_)) => bail!(Input, "several subgraphs hold a weight called `{name}`"),
+            (None, None) => {
+                Err(unknown_name("weight", name, self.outer.keys().chain(self.inner.keys()).copied()))
+            }
+        }
+    }
+}
+
 impl Model {
     /// The main graph's initializers and Constant nodes, by the name of their value.
     pub fn weights(&self) -> Result<BTreeMap<String, Tensor>> {
         self.graph().stored().map(|(name, stored)| Ok((name.into(), stored.tensor()?))).collect()
     }
 
+    /// The constant that [`with_weights`](Self::with_weights) means by `name`, which may be in a subgraph.
+    pub fn weight(&self, name: &str) -> Result<Tensor> {
+        Places::new(self.graph()).find(name)?.tensor()
+    }
+
     /// The model with new values for some of its constants, cast to the types that they are stored in.
     ///
     /// A name means the main graph's constant, or else the only one of that name in a subgraph.
     pub fn with_weights(&self, weights: &BTreeMap<String, Tensor>) -> Result<Self> {
-        let outer: HashMap<&str, Stored> = self.graph().stored().collect();
-        let mut inner: HashMap<&str, Vec<Stored>> = HashMap::new();
-        for (name, stored) in self.graph().with_nested().into_iter().skip(1).flat_map(Graph::stored) {
-            inner.entry(name).or_default().push(stored);
-        }
+        let places = Places::new(self.graph());
+        let outer = &places.outer;
         let mut fitted = HashMap::new();
         for (name, new) in weights {
-            let stored = match (outer.get(name.as_str()), inner.get(name.as_str()).map(Vec::as_slice)) {
-                (Some(stored), _) | (None, Some([stored])) => stored,
-                (None, Some(_)) => bail!(Input, "several subgraphs hold a weight called `{name}`"),
-                (None, None) => bail!(Input, "the model has no weight called `{name}`"),
-            };
-            fitted.insert(name.as_str(), fit(new, &stored.tensor()?).at(|| format!("weight `{name}`"))?);
+            fitted.insert(name.as_str(), fit(new, places.find(name)?).at(|| format!("weight `{name}`"))?);
         }
         self.edited(|graph| {
             graph.store(|name| fitted.get(name).filter(|_| outer.contains_key(name)));
@@ -91,13 +134,8 @@ impl Model {
     }
 }
 
-fn fit(new: &Tensor, old: &Tensor) -> Result<Tensor> {
-    ensure!(
-        new.shape() == old.shape(),
-        Shape,
-        "it has shape {:?}, but {:?} was given",
-        old.shape(),
-        new.shape()
-    );
-    if new.dtype() == old.dtype() { Ok(new.clone()) } else { new.cast(old.dtype()) }
+fn fit(new: &Tensor, stored: Stored) -> Result<Tensor> {
+    let Some(old) = stored.ty() else { return stored.tensor() };
+    ensure!(new.shape() == old.shape, Shape, "it has shape {:?}, but {:?} was given", old.shape, new.shape());
+    new.cast(old.dtype)
 }
