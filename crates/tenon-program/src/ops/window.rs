@@ -1,5 +1,7 @@
 //! The geometry of convolution and pooling, on channels-last tensors.
 
+use std::ops::Range;
+
 use tenon_tensor::shape::{checked_len, for_each_index};
 use tenon_tensor::{Result, TensorType, ensure};
 
@@ -31,6 +33,25 @@ impl Sweep {
     pub fn source(&self, output: usize, tap: usize) -> Option<usize> {
         let position = (output * self.stride + tap * self.dilation).wrapping_add_signed(-self.pad);
         (position < self.input).then_some(position)
+    }
+
+    /// The taps of one output that are not padding.
+    #[inline]
+    pub fn taps_inside(&self, output: usize) -> Range<usize> {
+        self.inside((output * self.stride) as isize - self.pad, self.dilation, self.kernel)
+    }
+
+    /// The outputs for which one tap is not padding.
+    #[inline]
+    pub fn outputs_inside(&self, tap: usize) -> Range<usize> {
+        self.inside((tap * self.dilation) as isize - self.pad, self.stride, self.output)
+    }
+
+    /// Which of `count` positions, `step` apart from `start`, lie in the input.
+    #[inline]
+    fn inside(&self, start: isize, step: usize, count: usize) -> Range<usize> {
+        let first_at = |position: isize| ((position - start).max(0) as usize).div_ceil(step).min(count);
+        first_at(0)..first_at(self.input as isize)
     }
 }
 

@@ -46,7 +46,8 @@ impl Memory<'_> {
             self.contents[outputs[0]] = self.contents[inputs[0]];
             return Ok(());
         }
-        let mut written = vec![scratch..scratch.saturating_add(needs.scratch)];
+        let mut written = Vec::with_capacity(1 + outputs.len());
+        written.push(scratch..scratch.saturating_add(needs.scratch));
         for (index, &output) in outputs.iter().enumerate() {
             match places[output] {
                 Place::Arena(_) => written.push(self.range(output)),
