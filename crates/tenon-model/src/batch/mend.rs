@@ -1,10 +1,10 @@
 //! Taking the batch size out of the nodes that have it baked in.
 
-use tenon_tensor::shape::{resolve_axis, split_at_axis};
-use tenon_tensor::{Error, Result, Tensor, ensure, error};
+use tenon_tensor::shape::resolve_axis;
+use tenon_tensor::{Result, Tensor};
 
 use super::place::{BROADCASTING, Place};
-use super::{Carrier, Freer};
+use super::{Carrier, Freer, stuck};
 use crate::proto::Node;
 use crate::surgery::{Size, Sizes};
 
@@ -15,58 +15,42 @@ const RANK_FREE: &[&str] = &[
     "Gelu", "Erf", "Exp", "Log", "Neg", "Sqrt", "Add", "Sub", "Mul", "Div", "MatMul",
 ];
 
-fn stuck(cause: &str) -> Error {
-    error!(Unsupported, "the batch size can't be freed: {cause}"; "export the model with a free batch size")
-}
-
-impl<'a> Freer<'a> {
-    fn node(&self, index: usize) -> &'a Node {
-        self.editor.links.node(index)
-    }
-
-    /// The sizes in an input of a node, if each piece is one axis of `rank`.
-    fn sizes(&self, index: usize, slot: usize, rank: usize) -> Option<Sizes> {
-        let mut sizes = self.editor.links.sizes(index, slot)?;
-        let is_baked = |piece: &Size| matches!(piece, Size::Computed(name) if !self.can_follow(name));
-        // What is computed from constants alone is as good as stored.
-        if let Some(shape) =
-            self.shape(self.node(index).output(0)).filter(|_| sizes.pieces.iter().all(is_baked))
-        {
-            sizes.pieces = shape.iter().map(|&size| Size::Known(size as i64)).collect();
+impl Freer<'_> {
+    /// The sizes in an input of a node, one piece for each axis of its output, if that of `axis` is baked in.
+    fn baked_sizes(&self, index: usize, slot: usize, axis: usize) -> Option<Sizes> {
+        let (mut sizes, output) =
+            (self.editor.links.sizes(index, slot)?, self.shape(self.node(index).output(0))?);
+        let follows = |piece: &Size| matches!(piece, Size::Computed(name) if self.can_follow(name));
+        let len = |piece: &Size| match piece {
+            Size::Known(_) => 1,
+            Size::Computed(name) => self.shape(name).map_or(1, |shape| shape.iter().product()),
+        };
+        if sizes.pieces.len() != output.len() || sizes.pieces.iter().any(|piece| len(piece) != 1) {
+            let known = output.iter().map(|&size| Size::Known(size as i64));
+            sizes.pieces = (!sizes.pieces.iter().any(follows)).then(|| known.collect())?;
         }
-        let len = sizes.pieces.len();
-        for (piece, &size) in sizes.pieces.iter_mut().zip(self.shape(self.node(index).output(0))?) {
-            if len == rank && is_baked(piece) {
-                *piece = Size::Known(size as i64);
-            }
+        let piece = sizes.pieces.get_mut(axis).filter(|piece| !follows(piece))?;
+        if matches!(piece, Size::Computed(_)) {
+            *piece = Size::Known(output[axis] as i64);
         }
-        (len == rank).then_some(sizes)
-    }
-
-    fn can_follow(&self, name: &str) -> bool {
-        self.carriers.contains_key(name) || self.following.contains(name)
+        Some(sizes)
     }
 
     pub(super) fn reshape(&mut self, index: usize, input: &Carrier) -> Result<()> {
         let node = self.node(index);
         let output = self.shape(node.output(0)).unwrap_or_default();
-        let places = input.place.reshaped(self.batch, &input.shape, output);
-        let sizes = self.sizes(index, 1, output.len());
-        let piece = |place: &Place| sizes.as_ref().map(|sizes| &sizes.pieces[place.axis]);
-        // Among axes that the batch may have to itself, one that already moves must be the one.
-        let moves = |place: &&Place| match piece(place) {
-            Some(Size::Known(size)) => *size <= 0 && self.was_free,
-            _ => true,
-        };
-        let own = places.iter().filter(|place| output[place.axis] == self.batch);
-        let Some(&place) = own.clone().find(moves).or(places.first()) else {
+        if let (&[len @ (2..)], 1, 0, false) = (output, self.batch, input.place.axis, self.was_free) {
+            // One sample's elements in a row: more samples are more rows.
+            self.carry(node.output(0), Place::on(0), true);
+            return self.editor.set_operand(index, 1, &Tensor::new(&[2], &[-1, len as i64])?);
+        }
+        let Some(place) = self.place_after_reshape(index, input, output) else {
             self.following.insert(node.output(0));
             return Ok(());
         };
         self.carry(node.output(0), place, false);
-        let (Some(Size::Known(1..)), Some(mut sizes)) = (piece(&place).cloned(), sizes) else {
-            return Ok(());
-        };
+        let is_fixed = |sizes: &Sizes| matches!(sizes.pieces[place.axis], Size::Known(1..));
+        let Some(mut sizes) = self.baked_sizes(index, 1, place.axis).filter(is_fixed) else { return Ok(()) };
 
         // A zero copies the input's size, and so leaves the one -1 for an axis that had it.
         if place == input.place && output[place.axis] == input.shape[place.axis] && !output.contains(&0) {
@@ -81,6 +65,23 @@ impl<'a> Freer<'a> {
             sizes.pieces[place.axis] = Size::Known(-1);
         }
         sizes.write(&mut self.editor)
+    }
+
+    /// Of the places that the batch may have, one whose size already moves is the one.
+    fn place_after_reshape(&self, index: usize, input: &Carrier, output: &[usize]) -> Option<Place> {
+        let places = input.place.reshaped(self.batch, &input.shape, output);
+        let is_own = |place: &Place| output[place.axis] == self.batch;
+        let has_own = places.iter().any(is_own);
+        let moves = |place: &&Place| match self.baked_sizes(index, 1, place.axis) {
+            None => true,
+            // In `[1, -1]` the -1 stands for the features.
+            Some(sizes) => {
+                self.was_free
+                    && matches!(sizes.pieces[place.axis], Size::Known(..=0))
+                    && is_own(place) == has_own
+            }
+        };
+        places.iter().find(moves).or(places.first()).copied()
     }
 
     pub(super) fn flatten(&mut self, index: usize, input: &Carrier) {
@@ -181,8 +182,8 @@ impl<'a> Freer<'a> {
     /// A size of 1 leaves an axis as it is.
     fn expand(&mut self, index: usize, input: &Carrier) -> Result<()> {
         let rank = self.shape(self.node(index).output(0)).map_or(0, <[_]>::len);
-        let Some(mut sizes) = self.sizes(index, 1, rank) else { return Ok(()) };
         let axis = input.place.axis + rank.saturating_sub(input.shape.len());
+        let Some(mut sizes) = self.baked_sizes(index, 1, axis) else { return Ok(()) };
         let Some(piece @ Size::Known(2..)) = sizes.pieces.get_mut(axis) else { return Ok(()) };
         *piece = Size::Known(1);
         sizes.write(&mut self.editor)
@@ -190,7 +191,7 @@ impl<'a> Freer<'a> {
 
     fn resize(&mut self, index: usize, input: &Carrier) -> Result<()> {
         let (node, axis) = (self.node(index), input.place.axis);
-        let sizes = self.sizes(index, 3, input.shape.len()).filter(|_| node.attribute("axes").is_none());
+        let sizes = self.baked_sizes(index, 3, axis).filter(|_| node.attribute("axes").is_none());
         let baked = Size::Known(input.shape[axis] as i64);
         let Some(mut sizes) = sizes.filter(|sizes| sizes.pieces[axis] == baked) else { return Ok(()) };
         sizes.pieces[axis] = Size::Computed(self.size_now(input, node.output(0))?);
@@ -200,9 +201,7 @@ impl<'a> Freer<'a> {
     /// A slice of the whole batch goes on to its end.
     fn slice(&mut self, index: usize, input: &Carrier) -> Option<Result<()>> {
         let (links, node, axis) = (self.editor.links, self.node(index), input.place.axis);
-        let list = |name, slot| {
-            node.attribute(name).map(|list| list.ints.clone()).or_else(|| links.integers(node.input(slot)))
-        };
+        let list = |name, slot| links.list(node, name, slot);
         let mut ends = list("ends", 2)?;
         let at = match list("axes", 3) {
             Some(axes) => {
@@ -220,78 +219,4 @@ impl<'a> Freer<'a> {
         let ends = Tensor::from_numbers(stored.ty.dtype, &[ends.len()], ends);
         Some(ends.and_then(|ends| self.editor.set_operand(index, 2, &ends)))
     }
-
-    /// Makes a constant input, such as a class token, follow the batch on the axis `from_end` from its last.
-    fn repeat(
-        &mut self,
-        index: usize,
-        slot: usize,
-        from_end: usize,
-        carrier: &Carrier,
-        broadcasts: bool,
-    ) -> Result<()> {
-        let (links, node) = (self.editor.links, self.node(index));
-        let (mut value, constant) = (node.input(slot).to_owned(), links.constant(node.input(slot)));
-        let shape = constant.as_ref().map(|constant| constant.ty.shape.as_slice()).or(self.shape(&value));
-        let size = carrier.shape[carrier.place.axis];
-        let Some(shape) = shape.filter(|shape| shape.len() >= from_end && !self.can_follow(&value)) else {
-            return Ok(());
-        };
-        let (axis, rows) = (shape.len() - from_end, size / self.batch);
-        if shape[axis] != size
-            || broadcasts && size == 1
-            || carrier.place.outer > 1
-            || self.was_free && rows > 1
-        {
-            return Ok(());
-        }
-        let name = format!("{}/input{slot}", node.output(0));
-        if self.batch > 1 {
-            if let Some(constant) = &constant {
-                ensure_same_for_each_sample(&constant.tensor()?, axis, self.batch, &value)?;
-            }
-            let first = self.editor.add_integers(&format!("{name}/rows"), &Vec::from_iter(0..rows as i64))?;
-            let gather = Node::new("Gather", &[&value, &first], &[]).with("axis", axis as i64);
-            value = self.editor.add_node(&format!("{name}/sample"), gather);
-        }
-        if !broadcasts || rows > 1 {
-            let repeats = self.repeats(carrier, &name, axis, shape.len())?;
-            let op = if rows == 1 && self.editor.opset >= 8 { "Expand" } else { "Tile" };
-            value = self.editor.add_node(&name, Node::new(op, &[&value, &repeats], &[]));
-        }
-        self.editor.graph.nodes[index].set_input(slot, value);
-        Ok(())
-    }
-
-    /// A list of `rank` ones, with the batch size at `axis`.
-    fn repeats(&mut self, carrier: &Carrier, name: &str, axis: usize, rank: usize) -> Result<String> {
-        let mut batch = self.size_now(carrier, name)?;
-        let rows = carrier.shape[carrier.place.axis] / self.batch;
-        if rows > 1 {
-            let rows = self.editor.add_integers(&format!("{name}/merged"), &[rows as i64])?;
-            batch = self.editor.add_node(&format!("{name}/batch"), Node::new("Div", &[&batch, &rows], &[]));
-        }
-        let one = self.editor.add_integers(&format!("{name}/one"), &[1])?;
-        let pieces: Vec<&str> = (0..rank).map(|at| if at == axis { batch.as_str() } else { &one }).collect();
-        Ok(self
-            .editor
-            .add_node(&format!("{name}/repeats"), Node::new("Concat", &pieces, &[]).with("axis", 0)))
-    }
-
-    /// A list of one size: that of the axis that holds the batch, whatever it is when the model runs.
-    fn size_now(&mut self, carrier: &Carrier, name: &str) -> Result<String> {
-        let shape = self.editor.add_node(&format!("{name}/shape"), Node::new("Shape", &[carrier.name], &[]));
-        let axis = self.editor.add_integers(&format!("{name}/axis"), &[carrier.place.axis as i64])?;
-        Ok(self.editor.add_node(&format!("{name}/size"), Node::new("Gather", &[&shape, &axis], &[])))
-    }
-}
-
-fn ensure_same_for_each_sample(tensor: &Tensor, axis: usize, batch: usize, name: &str) -> Result<()> {
-    let (_, size, inner) = split_at_axis(tensor.shape(), axis);
-    let sample = (size / batch * inner * tensor.dtype().size()).max(1);
-    let repeats = |block: &[u8]| block.chunks(sample).all(|other| block.starts_with(other));
-    ensure!(tensor.bytes().chunks(sample * batch).all(repeats), Unsupported,
-        "the batch size can't be freed: the constant `{name}` differs from one sample to the next";
-        "keep the batch size at {batch}");
-    Ok(())
 }

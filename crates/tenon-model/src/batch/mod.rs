@@ -4,11 +4,12 @@
 
 mod mend;
 mod place;
+mod repeat;
 
 use std::collections::{HashMap, HashSet};
 
-use tenon_tensor::shape::checked_len;
-use tenon_tensor::{Context, Result, error};
+use tenon_tensor::shape::{checked_len, resolve_axis};
+use tenon_tensor::{Context, Error, Result, error};
 
 use crate::proto::{Node, ValueInfo};
 use crate::surgery::{Editor, Links};
@@ -36,45 +37,72 @@ struct Freer<'a> {
     carriers: HashMap<&'a str, Carrier<'a>>,
     /// Other values that can follow the batch's size, because they come from a shape or a free input.
     following: HashSet<&'a str>,
+    /// For the shapes of carriers, their length and which element holds the batch's size.
+    measured: HashMap<&'a str, (usize, usize)>,
 }
 
 impl Model {
     /// The model for any batch size. A fixed one becomes the size named `batch`.
     ///
     /// `shapes` holds the shapes of the inputs and of the nodes' outputs, at a batch size that works.
-    /// A model that needs no change comes back as it is. Subgraphs and functions are not changed.
+    /// A free model that needs no change comes back as it is. Subgraphs and functions are not changed.
+    /// It fails where the samples of a larger batch would be mixed with each other.
     pub fn free_batch(&self, shapes: &HashMap<String, Vec<usize>>) -> Result<Self> {
-        let (links, inputs) = (Links::new(self.graph()), self.inputs());
-        let Some((first, dims)) =
-            inputs.iter().find_map(|input| Some((input, input.dims().filter(|dims| dims.len() > 1)?)))
-        else {
-            return Ok(self.clone());
-        };
+        let batched =
+            |input: &ValueInfo| Some((input.name.clone(), input.dims().filter(|dims| dims.len() > 1)?));
+        let Some((name, dims)) = self.inputs().into_iter().find_map(batched) else { return Ok(self.clone()) };
+        let shape = shapes.get(&name).filter(|shape| shape.len() == dims.len() && !shape.contains(&0));
+        let shape = shape
+            .ok_or_else(|| error!(Input, "no shape with samples in it was given for the input `{name}`"))?;
+        let free_axis = |axis: usize| self.free_axis(axis, &dims[axis], shape[axis], shapes);
         let is_batch = |dim: &Dim| matches!(dim, Dim::Named(name) if name.to_lowercase().contains("batch"));
         let axis = dims.iter().position(is_batch).unwrap_or(0);
-        let batch =
-            shapes.get(&first.name).and_then(|shape| shape.get(axis)).copied().filter(|&batch| batch > 0);
-        let batch = batch
-            .ok_or_else(|| error!(Input, "no shape with a batch was given for the input `{}`", first.name))?;
-        let was_free = !matches!(dims[axis], Dim::Fixed(_));
-        let (carriers, following) = (HashMap::new(), HashSet::new());
-        let mut freer =
-            Freer { editor: Editor::new(self, &links), shapes, batch, was_free, carriers, following };
+        free_axis(axis).or_else(|error| match dims[axis] {
+            // Sequences often come time first.
+            Dim::Fixed(_) if dims.len() <= 3 => free_axis(1).map_err(|_| error),
+            Dim::Fixed(_) => Err(error),
+            _ => Ok(self.clone()),
+        })
+    }
 
-        inputs.iter().for_each(|input| freer.enter(input, axis, &dims[axis]));
+    /// Frees the batch that lies on `axis` of the first input, declared as `dim` and measured at `batch`.
+    fn free_axis(
+        &self,
+        axis: usize,
+        dim: &Dim,
+        batch: usize,
+        shapes: &HashMap<String, Vec<usize>>,
+    ) -> Result<Self> {
+        let (links, inputs) = (Links::new(self.graph()), self.inputs());
+        let was_free = !matches!(dim, Dim::Fixed(_));
+        let (editor, (carriers, following, measured)) = (Editor::new(self, &links), Default::default());
+        let mut freer = Freer { editor, shapes, batch, was_free, carriers, following, measured };
+        inputs.iter().for_each(|input| freer.enter(input, axis, dim));
         for (index, node) in links.graph.nodes.iter().enumerate() {
             freer.visit(index, node).at(|| node.label())?;
         }
         if was_free && freer.editor.is_unchanged() {
             return Ok(self.clone());
         }
-        freer.declare(if let Dim::Named(name) = &dims[axis] { name } else { "batch" });
+        freer.declare(if let Dim::Named(name) = dim { name } else { "batch" });
         freer.editor.forget_shapes(&links.after(inputs.iter().map(|input| input.name.as_str())));
         freer.editor.finish()
     }
 }
 
+fn stuck(cause: &str) -> Error {
+    error!(Unsupported, "the batch size can't be freed: {cause}"; "export the model with a free batch size")
+}
+
 impl<'a> Freer<'a> {
+    fn node(&self, index: usize) -> &'a Node {
+        self.editor.links.node(index)
+    }
+
+    fn can_follow(&self, name: &str) -> bool {
+        self.carriers.contains_key(name) || self.following.contains(name)
+    }
+
     /// The given shape of a value, unless no tensor could have it.
     fn shape(&self, name: &str) -> Option<&'a [usize]> {
         self.shapes.get(name).map(Vec::as_slice).filter(|shape| checked_len(shape).is_ok())
@@ -112,16 +140,24 @@ impl<'a> Freer<'a> {
         let reads = node.reads();
         let inputs = node.inputs.iter().map(String::as_str).chain(reads.iter().copied());
         let Some((slot, carrier)) = inputs.enumerate().find_map(carried) else {
-            if reads.iter().any(|name| self.following.contains(name)) {
+            if reads.iter().any(|name| self.following.contains(name)) && !self.skips_batch(node) {
                 self.following.extend(node.made());
+                self.shrink_before_expand(index)?;
             }
             return Ok(());
         };
         match node.standard_op() {
+            "Shape" if node.attributes.is_empty() => {
+                self.following.extend(node.made());
+                self.measured.insert(node.output(0), (carrier.shape.len(), carrier.place.axis));
+            }
             "Shape" | "Size" => self.following.extend(node.made()),
             "Reshape" if slot == 0 => self.reshape(index, &carrier)?,
             _ if carrier.is_lifted => self.keep_lifted(index, &carrier)?,
             "Squeeze" if slot == 0 => self.squeeze(index, &carrier)?,
+            _ if carrier.place.is_mixed_by(node, slot, carrier.shape.len(), self.editor.opset) => {
+                return Err(stuck("it would mix the samples"));
+            }
             "Flatten" => self.flatten(index, &carrier),
             _ => {
                 self.mend(index, &carrier)?;
@@ -137,6 +173,24 @@ impl<'a> Freer<'a> {
         Ok(())
     }
 
+    /// Whether `node` takes sizes from a carrier's shape, but not that of the batch.
+    fn skips_batch(&self, node: &Node) -> bool {
+        let Some(&(rank, axis)) = self.measured.get(node.input(0)) else { return false };
+        let list = |name, slot| self.editor.links.list(node, name, slot);
+        let bound = |at: i64| if at < 0 { at.saturating_add(rank as i64) } else { at };
+        match (node.standard_op(), list("starts", 1).as_deref(), list("ends", 2).as_deref()) {
+            ("Gather", Some(indices), _) => {
+                indices.iter().all(|&at| resolve_axis(at, rank).ok() != Some(axis))
+            }
+            ("Slice", Some(&[start]), Some(&[end]))
+                if node.input(4).is_empty() || list("steps", 4) == Some(vec![1]) =>
+            {
+                !(bound(start)..bound(end)).contains(&(axis as i64))
+            }
+            _ => false,
+        }
+    }
+
     /// Names the batch in the inputs and outputs.
     fn declare(&mut self, name: &str) {
         let graph = &mut self.editor.graph;
@@ -145,7 +199,8 @@ impl<'a> Freer<'a> {
             match self.carriers.get(info.name.as_str()) {
                 Some(Carrier { place, shape, is_lifted, .. }) => {
                     dims.splice(..0, is_lifted.then_some(Dim::Fixed(1)));
-                    if let Some(dim @ (Dim::Fixed(_) | Dim::Unknown)) = dims.get_mut(place.axis) {
+                    let is_stale = |dim: &&mut Dim| !(self.was_free && matches!(dim, Dim::Named(_)));
+                    if let Some(dim) = dims.get_mut(place.axis).filter(is_stale) {
                         *dim = if shape[place.axis] == self.batch {
                             Dim::Named(name.into())
                         } else {

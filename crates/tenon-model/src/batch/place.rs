@@ -43,6 +43,21 @@ impl Place {
         places
     }
 
+    /// Whether `node` sums or normalises along it, when it is in input `slot` of `rank` axes.
+    pub(super) fn is_mixed_by(self, node: &Node, slot: usize, rank: usize, opset: i64) -> bool {
+        let along = |default| resolve_axis(node.int("axis").unwrap_or(default), rank).unwrap_or(rank);
+        match (node.known_op(), slot) {
+            ("Conv" | "FusedConv" | "ConvTranspose", 0) => self.axis > 0,
+            ("Gemm" | "FusedGemm", 0) => self.axis != usize::from(node.flag("transA")),
+            ("MatMul", 0) => self.axis + 1 == rank,
+            ("RNN" | "GRU" | "LSTM", 0) => self.axis == usize::from(node.flag("layout")),
+            ("Softmax" | "LogSoftmax", _) if opset < 13 => self.axis >= along(1),
+            ("Softmax" | "LogSoftmax", _) => self.axis == along(-1),
+            ("LayerNormalization", 0) => self.axis >= along(-1),
+            _ => false,
+        }
+    }
+
     /// Its place in output `which` of `node`, given that it is in input `slot`.
     pub(super) fn through(
         self,

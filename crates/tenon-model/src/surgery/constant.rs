@@ -69,6 +69,11 @@ impl<'a> Links<'a> {
         self.integers_within(name, MAX_STEPS)
     }
 
+    /// A constant list that is the attribute `name` in earlier opsets, and input `slot` in later ones.
+    pub(crate) fn list(&self, node: &Node, name: &str, slot: usize) -> Option<Vec<i64>> {
+        node.attribute(name).map(|list| list.ints.clone()).or_else(|| self.integers(node.input(slot)))
+    }
+
     /// A node's `axes`, which later opsets moved to its second input. Empty if it has none.
     pub(crate) fn axes(&self, node: &Node) -> Option<Vec<i64>> {
         self.axes_within(node, MAX_STEPS)
