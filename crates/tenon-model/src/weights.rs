@@ -112,6 +112,12 @@ impl Model {
         Places::new(self.graph()).find(name)?.tensor()
     }
 
+    /// As [`weights`](Self::weights), and those of subgraphs too, where their names are not taken.
+    pub fn all_weights(&self) -> Result<BTreeMap<String, Tensor>> {
+        let stored = self.graph().with_nested().into_iter().rev().flat_map(Graph::stored);
+        stored.map(|(name, stored)| Ok((name.into(), stored.tensor()?))).collect()
+    }
+
     /// The model with new values for some of its constants, cast to the types that they are stored in.
     ///
     /// A name means the main graph's constant, or else the only one of that name in a subgraph.

@@ -47,11 +47,11 @@ impl Builder<'_> {
         Ok(wrt.iter().map(|value| gradients[value.id()]).collect())
     }
 
-    /// The node where the path from `value` to the program's outputs stops being differentiable.
-    pub fn gradient_blocker(&self, value: Value<'_>) -> Option<String> {
+    /// The node where the path from `value` to `targets` stops being differentiable.
+    pub fn gradient_blocker(&self, value: Value<'_>, targets: &[Value<'_>]) -> Option<String> {
         let (active, reached) = (self.reached_from(&[value], true), self.reached_from(&[value], false));
         self.with_program(|program| {
-            program.outputs.iter().find(|&&id| reached[id] && !active[id])?;
+            targets.iter().find(|target| reached[target.id()] && !active[target.id()])?;
             let blocker = program.instructions.iter().rev().find(|instruction| {
                 instruction.inputs.iter().any(|&id| active[id])
                     && instruction.outputs.iter().any(|&id| !active[id])

@@ -87,16 +87,8 @@ impl Builder<'_> {
     /// The program from what is known to `outputs`, and the values that are its inputs.
     fn cut_out(&self, outputs: &mut Vec<ValueId>, live: Vec<ValueId>) -> (Program, Vec<ValueId>) {
         let (program, known) = (&self.state.borrow().program, &self.knowledge.borrow().values);
-        let (mut positions, mut pending) = (BTreeSet::new(), outputs.clone());
-        while let Some(id) = pending.pop() {
-            // What is fixed stays a recipe, which a back end recognises and has already packed.
-            if let Source::Result(position) = program.values[id].source
-                && (program.values[id].fixed || !known.contains_key(&id))
-                && positions.insert(position)
-            {
-                pending.extend(&program.instructions[position].inputs);
-            }
-        }
+        // What is fixed stays a recipe, which a back end recognises and has already packed.
+        let positions = program.ancestors(outputs, |id| program.values[id].fixed || !known.contains_key(&id));
         let mut listed: HashSet<_> = outputs.iter().copied().collect();
         outputs.extend(live.into_iter().filter(|&id| {
             let info = &program.values[id];

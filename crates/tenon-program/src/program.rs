@@ -1,5 +1,6 @@
 //! The data of a program.
 
+use std::collections::{BTreeSet, HashMap};
 use std::fmt;
 use std::sync::Arc;
 
@@ -111,6 +112,35 @@ impl Program {
         instruction.op.primitive().flops(&self.types(&instruction.inputs), &self.types(&instruction.outputs))
     }
 
+    /// The program that computes a fixed value, and its inputs, which are the constants that it comes from.
+    pub fn recipe_of(&self, id: ValueId) -> (Self, Vec<Tensor>) {
+        let mut constants = Vec::new();
+        let instructions =
+            self.ancestors(&[id], |_| true).into_iter().map(|at| self.instructions[at].clone());
+        let recipe = self.assemble(instructions.collect(), &[id], |leaf| {
+            let (ValueInfo { ty, source, .. }, position) = (self.values[leaf].clone(), constants.len());
+            if let Source::Constant(tensor) = source {
+                constants.push(tensor);
+            }
+            ValueInfo { ty, source: Source::Input(position), fixed: false }
+        });
+        (recipe, constants)
+    }
+
+    /// The positions of the instructions that lead to `ids`, looking only behind values that `follow` allows.
+    pub(crate) fn ancestors(&self, ids: &[ValueId], follow: impl Fn(ValueId) -> bool) -> BTreeSet<usize> {
+        let (mut positions, mut pending) = (BTreeSet::new(), ids.to_vec());
+        while let Some(id) = pending.pop() {
+            if let Source::Result(position) = self.values[id].source
+                && follow(id)
+                && positions.insert(position)
+            {
+                pending.extend(&self.instructions[position].inputs);
+            }
+        }
+        positions
+    }
+
     /// Drops what neither an output nor an update needs.
     pub(crate) fn pruned(&self) -> Self {
         let mut needed = vec![false; self.values.len()];
@@ -134,7 +164,7 @@ impl Program {
         mut leaf: impl FnMut(ValueId) -> ValueInfo,
     ) -> Self {
         let mut values: Vec<ValueInfo> = Vec::new();
-        let mut renamed = std::collections::HashMap::new();
+        let mut renamed = HashMap::new();
         let mut rename = |id: ValueId, made: Option<(usize, bool)>, values: &mut Vec<ValueInfo>| {
             *renamed.entry(id).or_insert_with(|| {
                 values.push(made.map_or_else(

@@ -354,7 +354,9 @@ impl<'g> Value<'g> {
         let mut axes: Vec<_> = axes.iter().copied().filter(|&axis| shape.get(axis) != Some(&1)).collect();
         axes.sort_unstable();
         axes.dedup();
-        if axes.is_empty() { Ok(self) } else { self.builder.apply(Reduce { kind, axes }, &[self]) }
+        // One instruction for each run of neighbouring axes, which is what kernels take.
+        let runs = axes.chunk_by(|&a, &b| (a + 1..b).all(|between| shape.get(between) == Some(&1)));
+        runs.rev().try_fold(self, |x, run| self.builder.apply(Reduce { kind, axes: run.into() }, &[x]))
     }
 
     /// The sum along `axes`, which stay.

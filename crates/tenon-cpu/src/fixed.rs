@@ -1,0 +1,133 @@
+//! Values that depend on constants alone: computed once, and shared by all programs that need them.
+
+use std::collections::HashMap;
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use tenon_program::{Program, Source, ValueId};
+use tenon_tensor::{Result, Tensor};
+
+use crate::Cpu;
+
+/// A constant this large is a weight, and is known by its address. Smaller ones are known by content.
+const WEIGHT_LEN: usize = 1024;
+
+/// An entry goes when this many programs were compiled without it.
+const MAX_AGE: u64 = 256;
+
+/// Names how a value is computed, in whichever program.
+type Fingerprint = [u64; 2];
+
+fn fingerprint(recipe: impl Hash) -> Fingerprint {
+    [0u8, 1].map(|salt| {
+        let mut hasher = DefaultHasher::new();
+        (salt, &recipe).hash(&mut hasher);
+        hasher.finish()
+    })
+}
+
+/// What has been made from weights so far.
+#[derive(Default)]
+pub(crate) struct WeightCache(Mutex<Entries>);
+
+#[derive(Default)]
+struct Entries {
+    compilations: u64,
+    by_recipe: HashMap<Fingerprint, Entry>,
+}
+
+struct Entry {
+    tensor: Tensor,
+    last_used: u64,
+    /// Keeps alive whatever the fingerprint holds the address of.
+    _anchor: Arc<Program>,
+}
+
+impl WeightCache {
+    fn lock(&self) -> MutexGuard<'_, Entries> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn find(&self, key: Fingerprint) -> Option<Tensor> {
+        let Entries { compilations, by_recipe } = &mut *self.lock();
+        let entry = by_recipe.get_mut(&key)?;
+        entry.last_used = *compilations;
+        Some(entry.tensor.clone())
+    }
+}
+
+/// The fixed values of one program.
+pub(crate) struct FixedValues<'a> {
+    cpu: &'a Cpu,
+    program: &'a Arc<Program>,
+    /// For each fixed value, its fingerprint and whether it comes from a weight.
+    recipes: Vec<(Fingerprint, bool)>,
+}
+
+impl<'a> FixedValues<'a> {
+    pub(crate) fn new(cpu: &'a Cpu, program: &'a Arc<Program>) -> Self {
+        let constant = |info: &tenon_program::ValueInfo| match &info.source {
+            Source::Constant(tensor) if tensor.len() > WEIGHT_LEN => {
+                (fingerprint((tensor.bytes().as_ptr().addr(), tensor.ty())), true)
+            }
+            Source::Constant(tensor) => (fingerprint(tensor), false),
+            _ => Default::default(),
+        };
+        let mut recipes: Vec<_> = program.values.iter().map(constant).collect();
+        for instruction in program.instructions.iter().filter(|instruction| program.is_fixed(instruction)) {
+            let inputs: Vec<_> = instruction.inputs.iter().map(|&id| recipes[id]).collect();
+            for (index, &id) in instruction.outputs.iter().enumerate() {
+                recipes[id] =
+                    (fingerprint((&instruction.op, &inputs, index)), inputs.iter().any(|input| input.1));
+            }
+        }
+        let Entries { compilations, by_recipe } = &mut *cpu.weights.lock();
+        // The small programs that compute fixed values have none, and don't age the others.
+        *compilations += u64::from(program.values.iter().any(|info| info.fixed));
+        by_recipe.retain(|_, entry| *compilations - entry.last_used <= MAX_AGE);
+        Self { cpu, program, recipes }
+    }
+
+    /// The contents of a fixed value.
+    pub(crate) fn plain(&self, id: ValueId) -> Result<Tensor> {
+        match &self.program.values[id].source {
+            Source::Constant(tensor) => Ok(tensor.clone()),
+            _ => self.converted(id, (), Ok),
+        }
+    }
+
+    /// A fixed value in another form. `form` must tell that form from any other of the same value.
+    pub(crate) fn converted(
+        &self,
+        id: ValueId,
+        form: impl Hash,
+        convert: impl FnOnce(Tensor) -> Result<Tensor>,
+    ) -> Result<Tensor> {
+        let (recipe, is_weight) = self.recipes[id];
+        let key = fingerprint((recipe, form));
+        if let Some(tensor) = self.cpu.weights.find(key) {
+            return Ok(tensor);
+        }
+        let tensor = convert(self.compute(id)?)?;
+        if is_weight {
+            let mut entries = self.cpu.weights.lock();
+            let entry = Entry {
+                tensor: tensor.clone(),
+                last_used: entries.compilations,
+                _anchor: self.program.clone(),
+            };
+            entries.by_recipe.insert(key, entry);
+        }
+        Ok(tensor)
+    }
+
+    /// Runs the instructions that lead to `id`, as a program whose inputs are the constants.
+    fn compute(&self, id: ValueId) -> Result<Tensor> {
+        let (part, constants) = self.program.recipe_of(id);
+        if part.instructions.iter().all(|instruction| matches!(instruction.op, tenon_program::Op::Reshape(_)))
+        {
+            return constants[0].reshape(&self.program.values[id].ty.shape);
+        }
+        Ok(self.cpu.compile(part)?.run(&mut crate::Arena::default(), &constants)?.swap_remove(0))
+    }
+}

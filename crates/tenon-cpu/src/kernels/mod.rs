@@ -1,0 +1,121 @@
+//! The kernels, and the choice of one for each instruction.
+
+mod fallback;
+
+use std::hash::Hash;
+
+use tenon_program::{Instruction, Program, ValueId};
+use tenon_tensor::{DType, Result, Tensor, TensorType};
+
+use crate::call::Call;
+use crate::fixed::FixedValues;
+use crate::workers::Workers;
+use crate::{Cpu, Isa};
+
+/// The code for one instruction, with all that can be decided from its shapes decided.
+pub(crate) trait Kernel: Send + Sync {
+    /// What profiles call it.
+    fn name(&self) -> &'static str;
+
+    /// Writes every element of every output.
+    fn run(&self, call: &Call<'_>, workers: &mut Workers<'_>) -> Result<()>;
+}
+
+/// A kernel, or `None` where an instruction's types or shapes are not for it.
+type Choice = Result<Option<Box<dyn Kernel>>>;
+
+fn chosen(kernel: impl Kernel + 'static) -> Choice {
+    Ok(Some(Box::new(kernel)))
+}
+
+/// An instruction that needs a kernel, and what that kernel asks for.
+pub(crate) struct Site<'a> {
+    cpu: &'a Cpu,
+    program: &'a Program,
+    instruction: &'a Instruction,
+    fixed: &'a FixedValues<'a>,
+    /// The inputs that the kernel holds in a form of its own.
+    packed: Vec<usize>,
+    /// Floats of working memory for the call.
+    pub(crate) scratch: usize,
+    /// Floats of working memory for each thread.
+    pub(crate) thread_scratch: usize,
+    /// The inputs that the first output may be in place of.
+    pub(crate) may_overwrite: Vec<usize>,
+}
+
+impl<'a> Site<'a> {
+    pub(crate) fn new(
+        cpu: &'a Cpu,
+        program: &'a Program,
+        instruction: &'a Instruction,
+        fixed: &'a FixedValues<'a>,
+    ) -> Self {
+        Self {
+            cpu,
+            program,
+            instruction,
+            fixed,
+            packed: Vec::new(),
+            scratch: 0,
+            thread_scratch: 0,
+            may_overwrite: Vec::new(),
+        }
+    }
+
+    /// The values that the kernel reads at run time.
+    pub(crate) fn inputs_read(&self) -> impl Iterator<Item = ValueId> {
+        let inputs = self.instruction.inputs.iter().enumerate();
+        inputs.filter(|(index, _)| !self.packed.contains(index)).map(|(_, &id)| id)
+    }
+
+    fn isa(&self) -> Isa {
+        self.cpu.isa
+    }
+
+    fn threads(&self) -> usize {
+        self.cpu.threads()
+    }
+
+    fn inputs(&self) -> Vec<&'a TensorType> {
+        self.program.types(&self.instruction.inputs)
+    }
+
+    fn outputs(&self) -> Vec<&'a TensorType> {
+        self.program.types(&self.instruction.outputs)
+    }
+
+    fn is_fixed(&self, input: usize) -> bool {
+        self.program.values[self.instruction.inputs[input]].fixed
+    }
+
+    /// Whether every operand is `float32` and has elements, as the arithmetic kernels need.
+    fn is_plain_float(&self) -> bool {
+        self.inputs().iter().chain(&self.outputs()).all(|ty| ty.dtype == DType::F32 && !ty.is_empty())
+    }
+
+    /// A fixed input as `len` floats that `fill` lays out, made once for each `form`.
+    fn pack(
+        &mut self,
+        input: usize,
+        form: impl Hash,
+        len: usize,
+        fill: impl FnOnce(&[f32], &mut [f32], &mut Workers<'_>),
+    ) -> Result<Tensor> {
+        self.packed.push(input);
+        self.fixed.converted(self.instruction.inputs[input], (form, len), |weight| {
+            let mut packed = crate::allocate(len * size_of::<f32>())?;
+            fill(
+                weight.as_slice()?,
+                packed.as_mut_slice(),
+                &mut Workers::new(self.cpu.isa, &self.cpu.pool, &mut []),
+            );
+            Tensor::from_bytes(DType::F32, &[len], packed.into_bytes())
+        })
+    }
+}
+
+/// The best kernel for an instruction.
+pub(crate) fn choose(site: &mut Site<'_>) -> Result<Box<dyn Kernel>> {
+    Ok(Box::new(fallback::Reference::new(site)))
+}

@@ -1,0 +1,131 @@
+//! Optimisers. Each computes what PyTorch's of the same name does.
+
+use tenon_program::ops::Update;
+use tenon_tensor::{Result, Tensor, ensure};
+
+/// How gradients change the weights.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub enum Optimizer {
+    /// Stochastic gradient descent.
+    Sgd(Sgd),
+    /// Adam, whose weight decay joins the gradient.
+    Adam(Adam),
+    /// Adam with decoupled weight decay.
+    AdamW(Adam),
+}
+
+/// The settings of [`Optimizer::Sgd`].
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Sgd {
+    /// The learning rate.
+    pub lr: f64,
+    /// The share of the velocity that stays.
+    pub momentum: f64,
+    /// The L2 penalty.
+    pub weight_decay: f64,
+    /// Whether to look ahead along the velocity.
+    pub nesterov: bool,
+}
+
+/// The settings of [`Optimizer::Adam`] and [`Optimizer::AdamW`].
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Adam {
+    /// The learning rate.
+    pub lr: f64,
+    /// The shares of the running mean and square of the gradient that stay.
+    pub betas: (f64, f64),
+    /// Added to the denominator.
+    pub eps: f64,
+    /// How fast the weights shrink.
+    pub weight_decay: f64,
+}
+
+impl Sgd {
+    /// With no weight decay.
+    pub fn new(lr: f64, momentum: f64) -> Self {
+        Self { lr, momentum, weight_decay: 0.0, nesterov: false }
+    }
+}
+
+impl Adam {
+    /// With the usual betas and epsilon.
+    pub fn new(lr: f64, weight_decay: f64) -> Self {
+        Self { lr, betas: (0.9, 0.999), eps: 1e-8, weight_decay }
+    }
+}
+
+impl Default for Optimizer {
+    fn default() -> Self {
+        Self::Sgd(Sgd::new(0.01, 0.9))
+    }
+}
+
+impl Optimizer {
+    /// The learning rate.
+    pub fn lr(&self) -> f64 {
+        match self {
+            Self::Sgd(Sgd { lr, .. }) | Self::Adam(Adam { lr, .. }) | Self::AdamW(Adam { lr, .. }) => *lr,
+        }
+    }
+
+    /// The same optimiser at another learning rate.
+    pub(crate) fn with_lr(&self, rate: f64) -> Result<Self> {
+        let mut changed = self.clone();
+        let (Self::Sgd(Sgd { lr, .. }) | Self::Adam(Adam { lr, .. }) | Self::AdamW(Adam { lr, .. })) =
+            &mut changed;
+        *lr = rate;
+        changed.check().map(|()| changed)
+    }
+
+    pub(crate) fn check(&self) -> Result<()> {
+        const ANY: f64 = f64::INFINITY;
+        let settings = match *self {
+            Self::Sgd(Sgd { lr, momentum, weight_decay, .. }) => {
+                vec![("lr", lr, ANY), ("momentum", momentum, ANY), ("weight_decay", weight_decay, ANY)]
+            }
+            Self::Adam(Adam { lr, betas, eps, weight_decay })
+            | Self::AdamW(Adam { lr, betas, eps, weight_decay }) => {
+                let betas = [("betas", betas.0, 1.0), ("betas", betas.1, 1.0)];
+                [&[("lr", lr, ANY), ("eps", eps, ANY), ("weight_decay", weight_decay, ANY)][..], &betas]
+                    .concat()
+            }
+        };
+        for (name, value, limit) in settings {
+            ensure!((0.0..limit).contains(&value), Input, "the optimiser's {name} is {value}"; "keep it in [0, {limit})");
+        }
+        Ok(())
+    }
+
+    /// The primitive that applies it.
+    pub(crate) fn rule(&self) -> Update {
+        match self {
+            Self::Sgd(Sgd { momentum: 0.0, .. }) => Update::Blend,
+            Self::Sgd(_) => Update::Momentum,
+            Self::Adam(_) | Self::AdamW(_) => Update::Adam,
+        }
+    }
+
+    /// That primitive's settings for update number `step`, counted from 1.
+    pub(crate) fn settings(&self, step: u64) -> Result<Tensor> {
+        let settings = match *self {
+            Self::Sgd(Sgd { lr, momentum: 0.0, weight_decay, .. }) => vec![1.0 - lr * weight_decay, -lr],
+            Self::Sgd(Sgd { lr, momentum, weight_decay, nesterov }) => {
+                vec![lr, weight_decay, momentum, nesterov.into(), if nesterov { momentum } else { 1.0 }]
+            }
+            Self::Adam(Adam { lr, betas, eps, weight_decay })
+            | Self::AdamW(Adam { lr, betas, eps, weight_decay }) => {
+                let correction = |beta: f64| (1.0 - beta.powf(step as f64)).recip();
+                let (decay, keep) = if let Self::AdamW(_) = self {
+                    (0.0, 1.0 - lr * weight_decay)
+                } else {
+                    (weight_decay, 1.0)
+                };
+                vec![lr * correction(betas.0), decay, betas.0, betas.1, eps, correction(betas.1), keep]
+            }
+        };
+        Tensor::new(&[settings.len()], &settings)
+    }
+}

@@ -1,0 +1,224 @@
+//! Builds a trainer's programs: forward, loss, backward and update, under one memory plan.
+
+use std::collections::HashSet;
+
+use tenon_cpu::Executable;
+use tenon_lower::BatchStatistics;
+use tenon_program::ops::Update;
+use tenon_program::{Builder, Origin, Phase, Program, Value, passes};
+use tenon_tensor::{Context, DType, Nested, Result, Tensor, TensorType, bail, ensure};
+
+use super::Trainer;
+use super::variables::Variable;
+use crate::cache::Conditions;
+use crate::feeds::NamedFeeds;
+use crate::gradients::{check_output_names, differentiable_input, or_zeros, seed};
+use crate::runtime::Tracing;
+use crate::session::containers;
+
+/// What a program does after the forward pass. The default is nothing.
+///
+/// Its inputs follow the feeds: the targets, the outputs' gradients, then the optimiser's settings.
+#[derive(Clone, Default, PartialEq)]
+pub(super) struct Job {
+    pub(super) targets: Option<TensorType>,
+    pub(super) output_gradients: Vec<(String, TensorType)>,
+    /// The inputs and parameters whose gradients are returned.
+    pub(super) wrt: Vec<String>,
+    /// Whether it updates the weights at once. If not, it adds to their gradients, and returns the outputs.
+    pub(super) is_step: bool,
+}
+
+/// A compiled [`Job`]. Its outputs are the model's, then the loss, then the gradients of `wrt`.
+pub(crate) struct Compiled {
+    pub(crate) executable: Executable,
+    pub(super) containers: Vec<Nested<()>>,
+    /// The types of the model's outputs, which are computed in `float32` if they are halves.
+    pub(super) output_types: Vec<DType>,
+    /// The number of classes, where the targets are class numbers.
+    pub(super) classes: Option<usize>,
+    /// The parameters that get a gradient, by index.
+    pub(super) reached: Vec<usize>,
+}
+
+/// The differentiable part of a job. Its outputs are the model's, the loss, then the batch statistics.
+struct Forward {
+    program: Program,
+    containers: Vec<Nested<()>>,
+    output_types: Vec<DType>,
+    classes: Option<usize>,
+    /// The slot and the [`Update::Blend`] settings for each of the statistics.
+    blends: Vec<(usize, [f64; 2])>,
+    conditions: Option<Conditions>,
+}
+
+fn origin(node: &str, phase: Phase) -> Origin {
+    Origin { node: node.into(), phase }
+}
+
+impl Trainer {
+    /// `inputs` need hold only the feeds.
+    pub(super) fn compile(
+        &self,
+        job: &Job,
+        feeds: &NamedFeeds,
+        inputs: &[Tensor],
+    ) -> Result<(Compiled, Option<Conditions>)> {
+        let first_extra = 1 + feeds.iter().map(|(_, data)| data.leaves().len()).sum::<usize>();
+        let Forward { program, containers, output_types, classes, blends, conditions } =
+            self.lower(job, feeds, inputs, first_extra)?;
+        let (ids, builder) = (program.outputs.clone(), Builder::resume(program));
+        let mut results: Vec<_> = ids.into_iter().map(|id| builder.value(id)).collect();
+        let statistics = results.split_off(results.len() - blends.len());
+        let mut extras = first_extra + usize::from(job.targets.is_some())..;
+        let mut next_input = |ty: TensorType| builder.input(extras.next().unwrap_or_default(), ty);
+
+        builder.set_origin(origin("loss", Phase::Backward));
+        let mut seeds = Vec::new();
+        if let Some(&loss) = results.get(output_types.len()) {
+            seeds.push((loss, builder.full(loss.dtype(), &[], 1.0)?));
+        }
+        let names = self.runtime.output_names();
+        for (name, ty) in &job.output_gradients {
+            let index = names.iter().position(|output| output == name).unwrap_or_default();
+            containers[index].tensor().at(|| format!("output `{name}`"))?;
+            let leaf: usize = containers[..index].iter().map(|container| container.leaves().len()).sum();
+            seeds.push(seed(results[leaf], next_input(ty.clone()), name)?);
+        }
+        let settings = next_input(TensorType::new(DType::F64, [self.optimizer.rule().settings()]));
+        let (reached, returned) = if seeds.is_empty() {
+            Default::default()
+        } else {
+            self.differentiate(job, feeds, inputs, &seeds, settings)?
+        };
+        results.extend(returned);
+
+        // A step whose loss is not finite stops before it has changed anything.
+        builder.set_origin(origin(
+            "running statistics",
+            if job.is_step { Phase::Backward } else { Phase::Forward },
+        ));
+        for ((slot, settings), value) in blends.into_iter().zip(statistics) {
+            let running = self.variables.owner(slot).at(&builder, slot);
+            let value = value.cast(running.dtype())?.reshape(&running.shape())?;
+            builder.emit(Update::Blend, &[running, value, builder.numbers(DType::F64, &[2], settings)?])?;
+        }
+        let executable = self.runtime.compile(&builder.finish(&results))?;
+        Ok((Compiled { executable, containers, output_types, classes, reached }, conditions))
+    }
+
+    fn lower(&self, job: &Job, feeds: &NamedFeeds, inputs: &[Tensor], targets_at: usize) -> Result<Forward> {
+        crate::feeds::check(self.runtime.model(), feeds)?;
+        check_output_names(&self.runtime, &job.output_gradients)?;
+        let read = |slot| self.variables.read(slot);
+        let tracing = Tracing { variable: Some(&read), ..Tracing::new(&self.runtime, feeds, inputs) };
+        let builder = Builder::with_oracle(&tracing);
+        let mut wanted = self.runtime.output_names();
+        wanted.truncate(if job.is_step { 1 } else { usize::MAX });
+        let mut request = tracing.request(&builder, wanted)?;
+        request.training = true;
+        for variable in self.variables.all() {
+            let value = variable.as_declared(variable.at(&builder, variable.slot))?;
+            request.bindings.entry(variable.name.clone()).or_insert(value.into());
+        }
+        let lowered = self.runtime.lowerer.lower(&builder, request)?;
+
+        let returned = if job.is_step { &[] } else { &lowered.values[..] };
+        let mut results: Vec<_> = returned.iter().flat_map(Nested::leaves).copied().collect();
+        let (output_types, mut classes) = (results.iter().map(|value| value.dtype()).collect(), None);
+        if let Some(targets) = &job.targets {
+            builder.set_origin(origin("loss", Phase::Loss));
+            let Some(first) = lowered.values.first() else { bail!(Model, "the model has no outputs") };
+            let output = *first.tensor().at(|| "the model's first output")?;
+            let loss =
+                self.loss.lower(output, builder.input(targets_at, targets.clone()), self.class_axis)?;
+            results.push(loss.value);
+            classes = loss.classes;
+        }
+        let (mut blends, mut followed) = (Vec::new(), HashSet::new());
+        // A layer that runs twice follows its first batch.
+        for BatchStatistics { slots, values, count, momentum } in lowered.statistics {
+            if slots.iter().all(|&slot| followed.insert(slot)) {
+                let unbiased = count as f64 / (count - 1) as f64;
+                blends.extend(
+                    slots.into_iter().zip([1.0, unbiased].map(|scale| [momentum, (1.0 - momentum) * scale])),
+                );
+                results.extend(values);
+            }
+        }
+        let (program, conditions) =
+            (passes::simplify(&builder.finish(&results))?, tracing.conditions(&builder));
+        Ok(Forward { program, containers: containers(returned)?, output_types, classes, blends, conditions })
+    }
+
+    /// Adds the backward pass. It gives the parameters that it reaches, and the gradients of `wrt`.
+    fn differentiate<'g>(
+        &self,
+        job: &Job,
+        feeds: &NamedFeeds,
+        inputs: &[Tensor],
+        seeds: &[(Value<'g>, Value<'g>)],
+        settings: Value<'g>,
+    ) -> Result<(Vec<usize>, Vec<Value<'g>>)> {
+        let (builder, parameters) = (settings.builder(), &self.variables.parameters);
+        let parameter = |name: &String| parameters.iter().find(|parameter| parameter.name == *name);
+        let mut leaves: Vec<_> =
+            parameters.iter().map(|parameter| parameter.at(builder, parameter.slot)).collect();
+        for name in &job.wrt {
+            leaves.push(match parameter(name) {
+                Some(parameter) => parameter.at(builder, parameter.slot),
+                None => {
+                    differentiable_input(feeds, name).map(|at| builder.input(at, inputs[at].ty().clone()))?
+                }
+            });
+        }
+        let gradients = builder.gradients(seeds, &leaves)?;
+        let (seeded, mut reached): (Vec<_>, _) =
+            (seeds.iter().map(|&(value, _)| value).collect(), Vec::new());
+        for (index, parameter) in parameters.iter().enumerate() {
+            let name = &parameter.name;
+            if let Some(gradient) = gradients[index] {
+                reached.push(index);
+                self.apply(parameter, gradient, job.is_step.then_some(settings))?;
+            } else if let Some(node) = builder.gradient_blocker(leaves[index], &seeded) {
+                bail!(Unsupported, "{node} has no gradient, so `{name}` before it can't learn"; "freeze what comes before it");
+            }
+        }
+        let is_useful = !reached.is_empty() || !job.wrt.is_empty();
+        ensure!(is_useful, Input, "the loss depends on none of the parameters that are trained"; "freeze less");
+        let returned = job.wrt.iter().zip(parameters.len()..).map(|(name, at)| {
+            let gradient = or_zeros(gradients[at], leaves[at])?;
+            parameter(name).map_or(Ok(gradient), |parameter| parameter.as_declared(gradient))
+        });
+        Ok((reached, returned.collect::<Result<_>>()?))
+    }
+
+    /// Takes an optimiser's step along `gradient` or, with no settings, adds it to the parameter's.
+    fn apply<'g>(
+        &self,
+        parameter: &Variable,
+        gradient: Value<'g>,
+        settings: Option<Value<'g>>,
+    ) -> Result<()> {
+        let builder = gradient.builder();
+        builder.set_origin(origin("optimiser", Phase::Backward));
+        let (rule, first, settings) = match settings {
+            Some(settings) => (self.optimizer.rule(), parameter.slot, settings),
+            None => {
+                (Update::Blend, parameter.gradient_slot(), builder.numbers(DType::F64, &[2], [1.0, 1.0])?)
+            }
+        };
+        let variables = (first..first + rule.variables()).map(|slot| parameter.at(builder, slot));
+        builder.emit(rule, &variables.chain([gradient, settings]).collect::<Vec<_>>()).map(drop)
+    }
+
+    /// The program that applies the accumulated gradients of some parameters. Its input is the settings.
+    pub(super) fn compile_update(&self, parameters: impl Iterator<Item = usize>) -> Result<Executable> {
+        let builder = Builder::new();
+        let settings = builder.input(0, TensorType::new(DType::F64, [self.optimizer.rule().settings()]));
+        for parameter in parameters.map(|index| &self.variables.parameters[index]) {
+            self.apply(parameter, parameter.at(&builder, parameter.gradient_slot()), Some(settings))?;
+        }
+        self.runtime.compile(&builder.finish(&[]))
+    }
+}

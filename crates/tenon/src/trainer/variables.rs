@@ -1,0 +1,114 @@
+//! The numbers that a trainer owns: weights, optimiser state, gradients and running statistics.
+
+use std::collections::BTreeMap;
+
+use tenon_lower::conv_weight_order;
+use tenon_model::Role;
+use tenon_program::{Builder, Value};
+use tenon_tensor::shape::{invert, permute};
+use tenon_tensor::{Buffer, Context, DType, Result, Tensor, TensorType, error};
+
+use super::select::Selection;
+use crate::runtime::Runtime;
+
+/// The slots of one variable: its value, then up to two of optimiser state, then its gradient.
+const SLOTS: usize = 4;
+
+/// A constant of the model that training changes.
+pub(super) struct Variable {
+    pub(super) name: String,
+    pub(super) slot: usize,
+    /// As it is held: halves as `float32`, and axes in the order that kernels want.
+    ty: TensorType,
+    order: Vec<usize>,
+    /// As the model declares it.
+    dtype: DType,
+}
+
+impl Variable {
+    pub(super) fn gradient_slot(&self) -> usize {
+        self.slot + SLOTS - 1
+    }
+
+    /// What one of its slots holds.
+    pub(super) fn at<'g>(&self, builder: &'g Builder<'g>, slot: usize) -> Value<'g> {
+        builder.variable(slot, self.ty.clone())
+    }
+
+    /// A value in this variable's layout, in the model's.
+    pub(super) fn as_declared<'g>(&self, held: Value<'g>) -> Result<Value<'g>> {
+        held.transpose(&invert(&self.order))?.cast(self.dtype)
+    }
+}
+
+pub(super) struct Variables {
+    pub(super) parameters: Vec<Variable>,
+    pub(super) statistics: Vec<Variable>,
+    /// By slot. Memory that is never written is never paid for.
+    pub(super) buffers: Vec<Buffer>,
+}
+
+impl Variables {
+    pub(super) fn new(runtime: &Runtime, selection: &Selection) -> Result<Self> {
+        let (weights, mut buffers) = (runtime.model().all_weights()?, Vec::new());
+        let mut add = |name: &String, is_kernel: bool| -> Result<Variable> {
+            let stored = weights.get(name).ok_or_else(|| error!(Internal, "`{name}` has no value"))?;
+            let rank = stored.shape().len();
+            let order = if is_kernel && rank >= 3 { conv_weight_order(rank) } else { (0..rank).collect() };
+            let dtype = if stored.dtype() == DType::F64 { DType::F64 } else { DType::F32 };
+            let ty = TensorType::new(dtype, permute(stored.shape(), &order));
+            let held = convert(runtime, stored, |value| value.cast(dtype)?.transpose(&order))?;
+            let slot = buffers.len();
+            for _ in 0..SLOTS {
+                buffers.push(tenon_cpu::allocate(ty.byte_len()).at(|| format!("weight `{name}`"))?);
+            }
+            buffers[slot].as_mut_slice().copy_from_slice(held.bytes());
+            Ok(Variable { name: name.clone(), slot, ty, order, dtype: stored.dtype() })
+        };
+        let parameters = selection
+            .trained
+            .iter()
+            .map(|parameter| add(&parameter.name, parameter.role == Role::ConvWeight));
+        let parameters = parameters.collect::<Result<_>>()?;
+        let statistics = selection.statistics.iter().map(|name| add(name, false)).collect::<Result<_>>()?;
+        Ok(Self { parameters, statistics, buffers })
+    }
+
+    pub(super) fn all(&self) -> impl Iterator<Item = &Variable> {
+        self.parameters.iter().chain(&self.statistics)
+    }
+
+    /// The variable that a slot belongs to.
+    pub(super) fn owner(&self, slot: usize) -> &Variable {
+        let index = slot / SLOTS;
+        self.parameters.get(index).unwrap_or_else(|| &self.statistics[index - self.parameters.len()])
+    }
+
+    /// A copy of what a slot holds.
+    pub(super) fn read(&self, slot: usize) -> Result<Tensor> {
+        let ty = &self.owner(slot).ty;
+        Tensor::from_bytes(ty.dtype, &ty.shape, Buffer::copy_of(self.buffers[slot].as_slice())?.into_bytes())
+    }
+
+    /// Every variable's value, as the model stores it.
+    pub(super) fn snapshot(&self, runtime: &Runtime) -> Result<BTreeMap<String, Tensor>> {
+        let stored = |variable: &Variable| {
+            convert(runtime, &self.read(variable.slot)?, |held| variable.as_declared(held))
+        };
+        self.all().map(|variable| Ok((variable.name.clone(), stored(variable)?))).collect()
+    }
+}
+
+/// `change(tensor)`, on the tuned kernels.
+fn convert(
+    runtime: &Runtime,
+    tensor: &Tensor,
+    change: impl for<'g> FnOnce(Value<'g>) -> Result<Value<'g>>,
+) -> Result<Tensor> {
+    let builder = Builder::new();
+    let program = builder.finish(&[change(builder.input(0, tensor.ty().clone()))?]);
+    Ok(runtime
+        .compile(&program)?
+        .run(&mut tenon_cpu::Arena::default(), std::slice::from_ref(tensor))?
+        .swap_remove(0))
+}
