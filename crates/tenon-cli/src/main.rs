@@ -1,1 +1,5 @@
-fn main() {}
+//! The `tenon` command.
+
+fn main() -> std::process::ExitCode {
+    tenon_cli::run(std::env::args_os()).into()
+}

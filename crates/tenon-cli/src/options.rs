@@ -1,0 +1,144 @@
+//! The flags that commands share. A command takes a group with `#[command(flatten)]`.
+
+use std::path::PathBuf;
+
+use tenon::{Dim, Model, Result, SessionOptions};
+use tenon_data::{Normalization, Preset, Resize, parse_size};
+use tenon_tensor::{ensure, error};
+
+/// The model that a command works on.
+#[derive(clap::Args)]
+pub(crate) struct ModelSource {
+    /// An .onnx file
+    #[arg(id = "model", value_name = "MODEL")]
+    pub(crate) path: PathBuf,
+}
+
+impl ModelSource {
+    pub(crate) fn load(&self) -> Result<Model> {
+        Model::load(&self.path)
+    }
+}
+
+/// How results are printed.
+#[derive(clap::Args)]
+pub(crate) struct Format {
+    /// Print one JSON object and nothing else
+    #[arg(long)]
+    pub(crate) json: bool,
+}
+
+/// Where a command computes.
+#[derive(clap::Args)]
+pub(crate) struct Compute {
+    /// How many threads to compute on [default: one for each core]
+    #[arg(long, value_name = "N", value_parser = at_least_one)]
+    threads: Option<usize>,
+    /// Where to compute; this build has only the CPU
+    #[arg(long, value_name = "DEVICE", default_value = "cpu", value_parser = device)]
+    device: String,
+}
+
+impl Compute {
+    /// The number of threads that was asked for, if the device is one that is built.
+    pub(crate) fn threads(&self) -> Result<Option<usize>> {
+        let device = &self.device;
+        ensure!(device == "cpu", Unsupported, "this build of Tenon can't use `{device}`"; "use `--device cpu`");
+        Ok(self.threads)
+    }
+
+    pub(crate) fn session_options(&self) -> Result<SessionOptions> {
+        let mut options = SessionOptions::default();
+        options.threads = self.threads()?;
+        Ok(options)
+    }
+}
+
+/// How pictures become a model's input. What is given overrides the model's metadata.
+#[derive(clap::Args)]
+pub(crate) struct Image {
+    /// The size that pictures are brought to
+    #[arg(long, value_name = "N|HxW", value_parser = parse_size, help_heading = "Pictures")]
+    pub(crate) size: Option<(usize, usize)>,
+    /// The range of the pixels: imagenet, unit (0 to 1), raw (0 to 255), signed (-1 to 1) or caffe
+    #[arg(long, value_name = "PRESET", conflicts_with_all = ["mean", "std"], help_heading = "Pictures")]
+    pub(crate) preprocess: Option<Preset>,
+    /// What is subtracted from each channel, as fractions or from 0 to 255
+    #[arg(long, value_name = "R,G,B", value_delimiter = ',', help_heading = "Pictures")]
+    pub(crate) mean: Option<Vec<f32>>,
+    /// What each channel is then divided by
+    #[arg(long, value_name = "R,G,B", value_delimiter = ',', help_heading = "Pictures")]
+    pub(crate) std: Option<Vec<f32>>,
+    /// Put blue first
+    #[arg(long, help_heading = "Pictures")]
+    pub(crate) bgr: bool,
+    /// How a picture of another shape is made to fit: crop, pad or stretch [default: crop]
+    #[arg(long, value_name = "HOW", help_heading = "Pictures")]
+    pub(crate) resize: Option<Resize>,
+}
+
+impl Image {
+    /// What `--preprocess`, or `--mean` and `--std`, say, in the channel order of `--bgr`.
+    pub(crate) fn normalization(&self) -> Result<Option<Normalization>> {
+        match (self.preprocess.map(Normalization::from), self.mean.as_deref(), self.std.as_deref()) {
+            (Some(preset), ..) => Ok(Some(preset.with_bgr(preset.bgr || self.bgr))),
+            (None, None, None) => Ok(None),
+            (None, mean, std) => Normalization::custom(mean, std, self.bgr).map(Some),
+        }
+    }
+}
+
+/// Shapes for a model's inputs.
+#[derive(clap::Args)]
+pub(crate) struct InputShapes {
+    /// An input's shape, such as input=1,3,224,224; a word is a free size. Repeat it for each input
+    #[arg(long, value_name = "NAME=D,D,...", value_parser = input_shape)]
+    input_shape: Vec<(Option<String>, Vec<Dim>)>,
+}
+
+impl InputShapes {
+    /// The shapes by name. The name may be left out for a model with one input.
+    pub(crate) fn of(&self, model: &Model) -> Result<Vec<(String, Vec<Dim>)>> {
+        let named = |(name, dims): &(Option<String>, Vec<Dim>)| {
+            Ok((name.clone().map_or_else(|| only_input(model, "D,D,..."), Ok)?, dims.clone()))
+        };
+        self.input_shape.iter().map(named).collect()
+    }
+}
+
+/// The name of the model's one input. `form` is what follows `NAME=` in the flag that lacks a name.
+pub(crate) fn only_input(model: &Model, form: &str) -> Result<String> {
+    let mut names: Vec<_> = model.inputs().into_iter().map(|input| input.name).collect();
+    ensure!(
+        names.len() == 1,
+        Input, "the model has {} inputs", names.len(); "write NAME={form}, where NAME is one of: {}", names.join(", ")
+    );
+    Ok(names.remove(0))
+}
+
+/// Parses a count that can't be zero.
+pub(crate) fn at_least_one(text: &str) -> Result<usize> {
+    let count = text.parse().ok().filter(|&count| count > 0);
+    count.ok_or_else(|| error!(Input, "expected a whole number, 1 or more"))
+}
+
+fn device(text: &str) -> Result<String> {
+    let is_numbered_gpu = text.strip_prefix("gpu:").is_some_and(|number| number.parse::<usize>().is_ok());
+    ensure!(matches!(text, "cpu" | "gpu") || is_numbered_gpu, Input, "expected cpu, gpu or gpu:N");
+    Ok(text.into())
+}
+
+fn input_shape(text: &str) -> Result<(Option<String>, Vec<Dim>)> {
+    let (name, dims) = text.rsplit_once('=').map_or((None, text), |(name, dims)| (Some(name.into()), dims));
+    let dims = dims.trim().trim_start_matches(['[', '(']).trim_end_matches([']', ')']);
+    let dim = |dim: &str| match dim.trim() {
+        "?" | "-1" => Ok(Dim::Unknown),
+        word if word.starts_with(|first: char| first.is_alphabetic() || first == '_') => {
+            Ok(Dim::Named(word.into()))
+        }
+        size => size.parse().map(Dim::Fixed).map_err(
+            |_| error!(Input, "`{size}` is neither a size nor a name"; "write it as input=batch,3,224,224"),
+        ),
+    };
+    Ok((name, dims.split_terminator(',').map(dim).collect::<Result<_>>()?))
+}

@@ -1,0 +1,52 @@
+//! All that a command prints goes through here: results to standard output, the rest to standard error.
+//!
+//! Names come from files, so characters that would steer a terminal are spelt out on the way.
+
+use std::fmt::Display;
+use std::io::{self, Write};
+
+use tenon_tensor::{Result, error};
+
+/// Prints a result and a newline. A reader that has gone away, as `head` does, is no error.
+pub(crate) fn print(text: impl Display) -> Result<()> {
+    match write_lines(&mut io::stdout().lock(), &text.to_string()) {
+        Err(cause) if cause.kind() != io::ErrorKind::BrokenPipe => {
+            Err(error!(Io, "can't write to standard output: {cause}"))
+        }
+        _ => Ok(()),
+    }
+}
+
+/// Prints the one object that `--json` asks for.
+pub(crate) fn json(object: &serde_json::Value) -> Result<()> {
+    print(object)
+}
+
+/// Prints progress or advice to standard error.
+pub(crate) fn note(text: impl Display) {
+    // There is nowhere left to report a failure to.
+    let _ = write_lines(&mut io::stderr().lock(), &text.to_string());
+}
+
+/// Prints `warning: ...` to standard error.
+pub(crate) fn warn(text: impl Display) {
+    note(format_args!("warning: {text}"));
+}
+
+fn write_lines(out: &mut impl Write, text: &str) -> io::Result<()> {
+    let lines: String = text.split('\n').map(|line| printable(line) + "\n").collect();
+    out.write_all(lines.as_bytes()).and_then(|()| out.flush())
+}
+
+/// `text` on one line, with control characters and changes of direction escaped as JSON escapes them.
+pub(crate) fn printable(text: &str) -> String {
+    let mut shown = String::with_capacity(text.len());
+    for letter in text.chars() {
+        if letter.is_control() || matches!(letter, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}') {
+            shown.push_str(&format!("\\u{:04x}", u32::from(letter)));
+        } else {
+            shown.push(letter);
+        }
+    }
+    shown
+}
