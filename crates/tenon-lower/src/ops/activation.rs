@@ -38,7 +38,7 @@ fn clip<'g>(node: &Node<'g>) -> Result<Value<'g>> {
 }
 
 /// `x` above zero, `alpha * (exp(x) - 1)` below.
-fn exponential_below_zero(x: Value<'_>, alpha: f64) -> Result<Value<'_>> {
+pub(super) fn exponential_below_zero(x: Value<'_>, alpha: f64) -> Result<Value<'_>> {
     // The clamp keeps the unused side finite, or its gradient would be 0 × ∞.
     x.clamp(f64::NEG_INFINITY, 0.0)?.exp()?.sub(1.0)?.mul(alpha)?.where_(x.less(0.0)?, x)
 }

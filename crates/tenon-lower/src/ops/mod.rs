@@ -5,11 +5,13 @@ mod arithmetic;
 mod constant;
 mod conv;
 mod dropout;
+mod layer_norm;
 mod linear;
 mod movement;
 mod norm;
 mod pad;
 mod pool;
+mod recurrent;
 mod reduce;
 mod shape;
 mod window;
@@ -24,11 +26,13 @@ const FAMILIES: &[&[Operator]] = &[
     constant::OPERATORS,
     conv::OPERATORS,
     dropout::OPERATORS,
+    layer_norm::OPERATORS,
     linear::OPERATORS,
     movement::OPERATORS,
     norm::OPERATORS,
     pad::OPERATORS,
     pool::OPERATORS,
+    recurrent::OPERATORS,
     reduce::OPERATORS,
     shape::OPERATORS,
 ];

@@ -1,17 +1,20 @@
 //! The primitives. Each has its shape rule, its plain implementation and its gradient in one place.
 
 mod activation;
+mod attention;
 mod batch_norm;
 mod conv;
 mod elementwise;
 mod epilogue;
 mod host;
 mod index;
+mod layer_norm;
 mod map;
 mod matmul;
 mod movement;
 mod pool;
 mod random;
+mod recurrent;
 mod reduce;
 mod scalar;
 mod softmax;
@@ -19,17 +22,20 @@ mod update;
 mod window;
 
 pub use activation::Activation;
+pub use attention::{Attention, AttentionGrad, AttentionSizes};
 pub use batch_norm::{BatchNorm, BatchNormGrad};
 pub use conv::{Conv, ConvDataGrad, ConvWeightGrad, Convolution};
 pub use elementwise::Elementwise;
 pub use epilogue::Epilogue;
 pub use host::{Host, HostFunction};
 pub use index::{CheckIndex, Gather, Scatter, TopK, resolve_index};
+pub use layer_norm::{LayerNorm, LayerNormGrad};
 pub use map::{Map, MapStep};
 pub use matmul::{MatMul, MatMulSizes};
 pub use movement::{Broadcast, Concat, Reshape, Slice, Span, Transpose, Unslice};
 pub use pool::{Pool, PoolGrad, Pooling};
 pub use random::Random;
+pub use recurrent::{Cell, Recurrent, RecurrentGrad};
 pub use reduce::{CumSum, Reduce, Reduction};
 pub use scalar::{Binary, Compare, Unary};
 pub use softmax::{Softmax, SoftmaxGrad};
@@ -122,6 +128,8 @@ macro_rules! primitives {
 }
 
 primitives! {
+    Attention,
+    AttentionGrad,
     BatchNorm,
     BatchNormGrad,
     Broadcast,
@@ -134,11 +142,15 @@ primitives! {
     Elementwise,
     Gather,
     Host,
+    LayerNorm,
+    LayerNormGrad,
     Map,
     MatMul,
     Pool,
     PoolGrad,
     Random,
+    Recurrent,
+    RecurrentGrad,
     Reduce,
     Reshape,
     Scatter,
