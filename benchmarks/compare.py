@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+
 from engines import ENGINES, Job
 from workloads import DEFAULT_MODELS, WORKLOADS, Array
 

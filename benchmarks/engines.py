@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+
 from workloads import LEARNING_RATE, MOMENTUM, WORKLOADS, Array, Feeds, Workload
 
 WARM_UP_SECONDS = 0.5
@@ -82,8 +83,9 @@ def openvino(job: Job, feeds: Feeds, targets: Array) -> Run:
 
 
 def pytorch(job: Job, feeds: Feeds, targets: Array) -> Run:
-    import networks
     import torch
+
+    import networks
 
     torch.set_num_threads(job.threads)
     network: Any = networks.build(job.workload)

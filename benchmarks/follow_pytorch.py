@@ -4,9 +4,10 @@ import argparse
 import sys
 from pathlib import Path
 
+import torch
+
 import networks
 import tenon
-import torch
 from workloads import DEFAULT_MODELS, LEARNING_RATE, MOMENTUM, WORKLOADS
 
 STEPS = 5

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import torch
 from torch import Tensor, nn
+
 from workloads import LEARNING_RATE, MOMENTUM, PICTURE_FEATURES, VOCABULARY, WORKLOADS, Workload
 
 
