@@ -24,8 +24,8 @@ pub(crate) struct Engine<'g> {
     pub(crate) random_key: Value<'g>,
     pub(crate) training: bool,
     pub(crate) statistics: RefCell<Vec<BatchStatistics<'g>>>,
-    /// How many random tensors have been made.
-    pub(crate) streams: Cell<u64>,
+    /// How many random tensors each node with a seed has made, by its address, and all others together.
+    streams: RefCell<HashMap<Option<usize>, u64>>,
     bindings: HashMap<String, Item<'g>>,
     frames: RefCell<Vec<Frame<'g>>>,
     visited: Cell<usize>,
@@ -55,7 +55,7 @@ impl<'g> Engine<'g> {
             training: request.training,
             bindings: request.bindings.clone(),
             statistics: RefCell::default(),
-            streams: Cell::default(),
+            streams: RefCell::default(),
             frames: RefCell::default(),
             visited: Cell::default(),
         })
@@ -173,7 +173,7 @@ impl<'g> Engine<'g> {
             Model,
             "subgraphs and functions nest over {MAX_DEPTH} deep"
         );
-        self.count_visit()?;
+        self.spend(1)?;
         let (mut reads, mut needed) = (HashMap::<&str, usize>::new(), Vec::new());
         let returned: HashSet<_> = wanted.iter().copied().collect();
         for node in nodes.iter().rev() {
@@ -201,8 +201,16 @@ impl<'g> Engine<'g> {
         results
     }
 
-    fn count_visit(&self) -> Result<()> {
-        self.visited.set(self.visited.get() + 1);
+    /// The number of the next random tensor of a `seeded` node, or of any other.
+    pub(crate) fn next_stream(&self, seeded: Option<&tenon_model::Node>) -> u64 {
+        let mut streams = self.streams.borrow_mut();
+        let count = streams.entry(seeded.map(|node| std::ptr::from_ref(node).addr())).or_default();
+        std::mem::replace(count, *count + 1)
+    }
+
+    /// Counts work against the limit of one run.
+    pub(crate) fn spend(&self, nodes: usize) -> Result<()> {
+        self.visited.set(self.visited.get().saturating_add(nodes));
         ensure!(
             self.visited.get() < MAX_NODES,
             Unsupported, "one run visits more than {MAX_NODES} nodes"; "check that the model's loops end"
@@ -224,7 +232,7 @@ impl<'g> Engine<'g> {
     }
 
     fn lower_node(self: &Rc<Self>, proto: &'g tenon_model::Node) -> Result<Vec<Item<'g>>> {
-        self.count_visit()?;
+        self.spend(1)?;
         let inputs =
             proto.inputs.iter().map(|name| (!name.is_empty()).then(|| self.lookup(name)).transpose());
         let environment =

@@ -6,7 +6,7 @@ use tenon_model::Graph;
 use tenon_program::ops::Random;
 use tenon_program::{Builder, Value};
 use tenon_tensor::shape::resolve_axis;
-use tenon_tensor::{Error, ErrorKind, Result, Tensor, ensure, error};
+use tenon_tensor::{DType, Error, ErrorKind, Result, Tensor, ensure, error};
 
 use crate::Item;
 use crate::engine::{Engine, Environment};
@@ -92,16 +92,25 @@ impl<'g> Node<'g> {
         Ok(self.known_numbers(index)?.or_else(|| self.ints(name).map(Vec::from)))
     }
 
+    /// The subgraph in an attribute.
+    pub(crate) fn graph(&self, name: &str) -> Result<&'g Graph> {
+        self.required(name, |node, name| node.attribute(name)?.g.as_ref())
+    }
+
     /// Lowers one of its subgraphs.
-    #[expect(dead_code, reason = "no operator holds a subgraph yet")]
     pub(crate) fn run_graph(&self, graph: &'g Graph, arguments: Vec<Item<'g>>) -> Result<Vec<Item<'g>>> {
         self.engine.run_graph(graph, arguments, self.environment.clone())
     }
 
-    /// Fresh `float32`s, uniform in `[0, 1)`.
+    /// Fresh `float32`s, uniform in `[0, 1)`. A node with a `seed` draws by that and the step alone.
     pub(crate) fn uniform(&self, shape: &[usize]) -> Result<Value<'g>> {
-        let stream = self.engine.streams.replace(self.engine.streams.get() + 1);
-        self.builder().apply(Random { shape: shape.into(), stream }, &[self.engine.random_key])
+        let (seed, mut key) = (self.float("seed"), self.engine.random_key);
+        if let Some(seed) = seed {
+            let seed = self.builder().numbers(DType::I64, &[1], [seed.to_bits() as i64])?;
+            key = Value::concat(&[seed, key.narrow(0, 1, 1)?], 0)?;
+        }
+        let stream = self.engine.next_stream(seed.map(|_| self.proto));
+        self.builder().apply(Random { shape: shape.into(), stream }, &[key])
     }
 
     /// Adds the inputs' types to an error that they caused.

@@ -1,12 +1,14 @@
-//! Matrix products.
+//! Matrix products and determinants.
 
 use tenon_program::Value;
+use tenon_program::ops::Determinant;
 use tenon_tensor::Result;
 
 use crate::node::Node;
 use crate::table::operators_of_family;
 
 operators_of_family! {
+    "Det" => |node| node.builder().apply(Determinant { cofactors: false }, &[node.input(0)?]),
     "Gemm" => gemm,
     "MatMul" => |node| node.input(0)?.matmul(node.input(1)?),
 }

@@ -2,17 +2,30 @@
 
 mod activation;
 mod arithmetic;
+mod cast;
 mod constant;
+mod container;
+mod control;
 mod conv;
+mod cumulative;
 mod dropout;
+mod einsum;
+mod experimental;
+mod index;
 mod layer_norm;
 mod linear;
+mod logic;
+mod loss;
 mod movement;
 mod norm;
 mod pad;
 mod pool;
+mod random;
+mod rearrange;
 mod recurrent;
 mod reduce;
+mod search;
+mod select;
 mod shape;
 mod window;
 
@@ -23,17 +36,30 @@ use crate::table::Operator;
 const FAMILIES: &[&[Operator]] = &[
     activation::OPERATORS,
     arithmetic::OPERATORS,
+    cast::OPERATORS,
     constant::OPERATORS,
+    container::OPERATORS,
+    control::OPERATORS,
     conv::OPERATORS,
+    cumulative::OPERATORS,
     dropout::OPERATORS,
+    einsum::OPERATORS,
+    experimental::OPERATORS,
+    index::OPERATORS,
     layer_norm::OPERATORS,
     linear::OPERATORS,
+    logic::OPERATORS,
+    loss::OPERATORS,
     movement::OPERATORS,
     norm::OPERATORS,
     pad::OPERATORS,
     pool::OPERATORS,
+    random::OPERATORS,
+    rearrange::OPERATORS,
     recurrent::OPERATORS,
     reduce::OPERATORS,
+    search::OPERATORS,
+    select::OPERATORS,
     shape::OPERATORS,
 ];
 

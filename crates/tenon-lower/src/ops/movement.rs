@@ -10,11 +10,13 @@ use crate::table::operators_of_family;
 
 operators_of_family! {
     "Concat" => concat,
-    "Gather" => gather,
     "Slice" => slice,
     "Split" => split,
     "Transpose" => transpose,
 }
+
+/// The most parts that are cut from one tensor.
+const MAX_CUTS: usize = 16;
 
 fn concat<'g>(node: &Node<'g>) -> Result<Value<'g>> {
     let mut parts = node.inputs()?;
@@ -25,13 +27,7 @@ fn concat<'g>(node: &Node<'g>) -> Result<Value<'g>> {
     Value::concat(&parts, node.axis_or(1, parts[0].rank())?)
 }
 
-fn gather<'g>(node: &Node<'g>) -> Result<Value<'g>> {
-    let (data, indices) = (node.input(0)?, node.input(1)?);
-    ensure!(indices.dtype().is_integer(), Model, "its indices must be integers");
-    data.take(node.axis_or(0, data.rank())?, indices)
-}
-
-fn slice<'g>(node: &Node<'g>) -> Result<Value<'g>> {
+pub(super) fn slice<'g>(node: &Node<'g>) -> Result<Value<'g>> {
     let (x, shape) = (node.input(0)?, node.input(0)?.shape());
     let starts = node.moved_ints("starts", 1)?.ok_or_else(|| missing("starts"))?;
     let ends = node.moved_ints("ends", 2)?.ok_or_else(|| missing("ends"))?;
@@ -65,7 +61,8 @@ fn clamped_span(start: i64, end: i64, step: i64, size: i64) -> Span {
 fn split<'g>(node: &Node<'g>) -> Result<Vec<Value<'g>>> {
     let x = node.input(0)?;
     let (axis, count) = (node.axis_or(0, x.rank())?, node.proto.outputs.len().max(1));
-    let size = x.shape()[axis];
+    let (size, declared) = (x.shape()[axis], node.int_or("num_outputs", count as i64));
+    ensure!(declared == count as i64, Model, "its `num_outputs` is {declared}, but it has {count} outputs");
     let lengths = match node.moved_ints("split", 1)?.filter(|lengths| !lengths.is_empty()) {
         Some(lengths) => sizes("split", &lengths)?,
         None => (0..count)
@@ -79,8 +76,31 @@ fn split<'g>(node: &Node<'g>) -> Result<Vec<Value<'g>>> {
 pub(super) fn split_into<'g>(x: Value<'g>, axis: usize, lengths: &[usize]) -> Result<Vec<Value<'g>>> {
     let (size, total) = (x.shape()[axis], lengths.iter().fold(0usize, |sum, &len| sum.saturating_add(len)));
     ensure!(total == size, Shape, "the parts {lengths:?} don't add up to {size}");
-    let starts = lengths.iter().scan(0, |next, len| Some(std::mem::replace(next, *next + len)));
-    starts.zip(lengths).map(|(start, &len)| x.narrow(axis, start, len)).collect()
+    // A part's gradient is as large as what it was cut from, so many parts are cut in stages.
+    let (mut parts, mut start) = (Vec::new(), 0);
+    for group in lengths.chunks(lengths.len().div_ceil(MAX_CUTS).max(1)) {
+        let piece = x.narrow(axis, start, group.iter().sum())?;
+        start += piece.shape()[axis];
+        parts.extend(if group.len() == 1 { vec![piece] } else { split_into(piece, axis, group)? });
+    }
+    Ok(parts)
+}
+
+/// Each slice of `x` along `axis`, without that axis.
+pub(super) fn unstack(x: Value<'_>, axis: usize) -> Result<Vec<Value<'_>>> {
+    split_into(x, axis, &vec![1; x.shape()[axis]])?.into_iter().map(|part| part.squeeze(&[axis])).collect()
+}
+
+/// Joins values of one shape along a new axis.
+pub(super) fn stack<'g>(parts: &[Value<'g>], axis: usize) -> Result<Value<'g>> {
+    Value::concat(&parts.iter().map(|part| part.unsqueeze(axis)).collect::<Result<Vec<_>>>()?, axis)
+}
+
+/// `x` backwards along `axis`.
+pub(super) fn reversed(x: Value<'_>, axis: usize) -> Result<Value<'_>> {
+    let mut spans = Span::whole(&x.shape());
+    spans[axis] = Span { start: spans[axis].len.saturating_sub(1), step: -1, ..spans[axis] };
+    x.slice(&spans)
 }
 
 fn transpose<'g>(node: &Node<'g>) -> Result<Value<'g>> {

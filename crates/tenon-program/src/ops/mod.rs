@@ -4,6 +4,7 @@ mod activation;
 mod attention;
 mod batch_norm;
 mod conv;
+mod determinant;
 mod elementwise;
 mod epilogue;
 mod host;
@@ -25,6 +26,7 @@ pub use activation::Activation;
 pub use attention::{Attention, AttentionGrad, AttentionSizes};
 pub use batch_norm::{BatchNorm, BatchNormGrad};
 pub use conv::{Conv, ConvDataGrad, ConvWeightGrad, Convolution};
+pub use determinant::Determinant;
 pub use elementwise::Elementwise;
 pub use epilogue::Epilogue;
 pub use host::{Host, HostFunction};
@@ -139,6 +141,7 @@ primitives! {
     ConvDataGrad,
     ConvWeightGrad,
     CumSum,
+    Determinant,
     Elementwise,
     Gather,
     Host,
