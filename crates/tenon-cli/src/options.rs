@@ -97,12 +97,13 @@ pub(crate) struct InputShapes {
 }
 
 impl InputShapes {
-    /// The shapes by name. The name may be left out for a model with one input.
-    pub(crate) fn of(&self, model: &Model) -> Result<Vec<(String, Vec<Dim>)>> {
+    /// The model with these shapes. The name may be left out for a model with one input.
+    pub(crate) fn apply(&self, model: Model) -> Result<Model> {
         let named = |(name, dims): &(Option<String>, Vec<Dim>)| {
-            Ok((name.clone().map_or_else(|| only_input(model, "D,D,..."), Ok)?, dims.clone()))
+            Ok((name.clone().map_or_else(|| only_input(&model, "D,D,..."), Ok)?, dims.clone()))
         };
-        self.input_shape.iter().map(named).collect()
+        let shapes = self.input_shape.iter().map(named).collect::<Result<Vec<_>>>()?;
+        if shapes.is_empty() { Ok(model) } else { model.with_input_shape(&shapes) }
     }
 }
 

@@ -5,6 +5,8 @@
 use std::fmt::Display;
 use std::io::{self, Write};
 
+use serde_json::{Value, json};
+use tenon::{Dim, Port, ValueType};
 use tenon_tensor::{Result, error};
 
 /// Prints a result and a newline. A reader that has gone away, as `head` does, is no error.
@@ -18,8 +20,29 @@ pub(crate) fn print(text: impl Display) -> Result<()> {
 }
 
 /// Prints the one object that `--json` asks for.
-pub(crate) fn json(object: &serde_json::Value) -> Result<()> {
+pub(crate) fn json(object: &Value) -> Result<()> {
     print(object)
+}
+
+/// A named value, for `--json`. A free size is its name, or null.
+pub(crate) fn port(name: &str, ty: &ValueType) -> Value {
+    let size = |dim: &Dim| match dim {
+        Dim::Fixed(size) => json!(size),
+        Dim::Named(name) => json!(name),
+        Dim::Unknown => Value::Null,
+    };
+    let (dtype, shape) = match ty {
+        ValueType::Tensor { dtype, shape } => {
+            (Some(dtype.name()), shape.as_ref().map(|dims| Value::from_iter(dims.iter().map(size))))
+        }
+        _ => (None, None),
+    };
+    json!({"name": name, "type": ty.to_string(), "dtype": dtype, "shape": shape})
+}
+
+/// Inputs or outputs, for `--json`.
+pub(crate) fn ports(ports: &[Port]) -> Value {
+    ports.iter().map(|each| port(&each.name, &each.ty)).collect()
 }
 
 /// Prints progress or advice to standard error.

@@ -8,7 +8,9 @@
 //! # Ok::<(), tenon::Error>(())
 //! ```
 
+mod bench;
 mod cache;
+mod edit;
 mod feeds;
 mod gradients;
 mod loss;
@@ -19,6 +21,7 @@ mod session;
 mod survey;
 mod trainer;
 
+pub use bench::{Bench, BenchOptions, Timing, bench};
 pub use feeds::Feeds;
 pub use gradients::gradients;
 pub use loss::{CrossEntropy, Loss};

@@ -6,6 +6,7 @@ mod variables;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
+use std::time::Duration;
 
 use tenon_cpu::{Arena, Executable};
 use tenon_lower::Lowerer;
@@ -62,7 +63,7 @@ pub struct Backward {
 /// Batch norm uses each batch's statistics and Dropout is active. A batch size that the file fixes is freed
 /// when another one is fed.
 pub struct Trainer {
-    runtime: Runtime,
+    pub(crate) runtime: Runtime,
     variables: Variables,
     loss: Loss,
     class_axis: i64,
@@ -131,10 +132,24 @@ impl Trainer {
     ///
     /// A loss that is not finite is an error, and leaves the weights as they were.
     pub fn step(&mut self, feeds: impl Into<Feeds>, targets: &Tensor) -> Result<f64> {
-        let (compiled, inputs) = self.prepare_step(feeds.into(), targets)?;
+        self.timed_step(feeds.into(), targets, None)
+    }
+
+    /// A [`step`](Self::step) that also notes the time of each instruction, by position.
+    pub(crate) fn timed_step(
+        &mut self,
+        feeds: Feeds,
+        targets: &Tensor,
+        times: Option<&mut Vec<Duration>>,
+    ) -> Result<f64> {
+        let (compiled, inputs) = self.prepare_step(feeds, targets)?;
         self.zero_grad();
         self.latest = None;
         let mut run = compiled.executable.bind(&mut self.arena, &inputs, &mut self.variables.buffers)?;
+        if let Some(times) = times {
+            times.resize(compiled.executable.program().instructions.len(), Duration::ZERO);
+            run.time_into(times);
+        }
         run.phase(Phase::Forward)?;
         run.phase(Phase::Loss)?;
         let loss = finite(&run.output(0)?, self.updates)?;

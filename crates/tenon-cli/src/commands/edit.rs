@@ -1,0 +1,79 @@
+//! `tenon edit`
+
+use std::path::PathBuf;
+
+use clap::ArgGroup;
+use serde_json::json;
+use tenon::{Model, Result, ValueType};
+use tenon_tensor::Context;
+use tenon_tensor::file::check_writable;
+
+use crate::options::{Format, InputShapes, ModelSource, at_least_one};
+use crate::output;
+use crate::table::Table;
+
+#[derive(clap::Args)]
+#[command(group(
+    ArgGroup::new("edits").required(true).multiple(true).args(["cut_after", "cut_before", "classes", "input_shape"])
+))]
+pub(crate) struct Arguments {
+    #[command(flatten)]
+    model: ModelSource,
+    /// The .onnx file to write
+    #[arg(long, value_name = "FILE")]
+    out: PathBuf,
+    /// Drop what comes after this value or node, and make it an output. Repeat it for several
+    #[arg(long, value_name = "NAME")]
+    cut_after: Vec<String>,
+    /// Drop what comes before this value or node, and make it an input. Repeat it for several
+    #[arg(long, value_name = "NAME")]
+    cut_before: Vec<String>,
+    /// Replace the head with an untrained one for this many classes
+    #[arg(long, value_name = "N", value_parser = at_least_one)]
+    classes: Option<usize>,
+    #[command(flatten)]
+    shapes: InputShapes,
+    #[command(flatten)]
+    format: Format,
+}
+
+pub(super) fn run(arguments: &Arguments) -> Result<()> {
+    check_writable(&arguments.out)?;
+    let model = edit(arguments.model.load()?, arguments).at(|| arguments.model.path.display())?;
+    model.save(&arguments.out)?;
+
+    let (inputs, outputs) = (model.inputs(), model.outputs());
+    for port in inputs.iter().chain(&outputs) {
+        if matches!(port.ty, ValueType::Unknown | ValueType::Tensor { shape: None, .. }) {
+            output::warn(format_args!(
+                "the shape of `{}` could not be learnt, so the file declares none",
+                port.name
+            ));
+        }
+    }
+    if arguments.format.json {
+        let out = arguments.out.to_string_lossy();
+        return output::json(
+            &json!({"out": out, "inputs": output::ports(&inputs), "outputs": output::ports(&outputs)}),
+        );
+    }
+    let mut table = Table::new(&["", ""]);
+    for (side, ports) in [("Input", inputs), ("Output", outputs)] {
+        ports.iter().for_each(|port| table.row([side, &format!("{}: {}", port.name, port.ty)]));
+    }
+    table.row(["Wrote", &arguments.out.to_string_lossy()]);
+    output::print(table)
+}
+
+/// Cutting comes first, so that a head that needs one size doesn't stop its backbone from taking another.
+fn edit(mut model: Model, arguments: &Arguments) -> Result<Model> {
+    let [inputs, outputs] = [&arguments.cut_before, &arguments.cut_after]
+        .map(|names| names.iter().map(String::as_str).collect::<Vec<_>>());
+    if !inputs.is_empty() || !outputs.is_empty() {
+        model = model.cut(&inputs, &outputs)?;
+    }
+    if let Some(classes) = arguments.classes {
+        model = model.replace_head(classes)?;
+    }
+    arguments.shapes.apply(model)
+}
