@@ -5,13 +5,12 @@
 mod commands;
 mod options;
 mod output;
-mod table;
-mod units;
 
 use std::ffi::OsString;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use clap::Parser;
+use tenon::text::{table, units};
 use tenon_tensor::error;
 
 use crate::commands::Command;

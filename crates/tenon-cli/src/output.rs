@@ -6,6 +6,7 @@ use std::fmt::Display;
 use std::io::{self, Write};
 
 use serde_json::{Value, json};
+pub(crate) use tenon::text::printable;
 use tenon::{Dim, Port, ValueType};
 use tenon_tensor::{Result, error};
 
@@ -59,17 +60,4 @@ pub(crate) fn warn(text: impl Display) {
 fn write_lines(out: &mut impl Write, text: &str) -> io::Result<()> {
     let lines: String = text.split('\n').map(|line| printable(line) + "\n").collect();
     out.write_all(lines.as_bytes()).and_then(|()| out.flush())
-}
-
-/// `text` on one line, with control characters and changes of direction escaped as JSON escapes them.
-pub(crate) fn printable(text: &str) -> String {
-    let mut shown = String::with_capacity(text.len());
-    for letter in text.chars() {
-        if letter.is_control() || matches!(letter, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}') {
-            shown.push_str(&format!("\\u{:04x}", u32::from(letter)));
-        } else {
-            shown.push(letter);
-        }
-    }
-    shown
 }

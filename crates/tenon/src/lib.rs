@@ -18,7 +18,10 @@ mod model;
 pub mod optim;
 mod runtime;
 mod session;
+mod summary;
 mod survey;
+#[doc(hidden)]
+pub mod text;
 mod trainer;
 
 pub use bench::{Bench, BenchOptions, Timing, bench};
@@ -27,6 +30,7 @@ pub use gradients::gradients;
 pub use loss::{CrossEntropy, Loss};
 pub use model::{Model, Port};
 pub use session::{Session, SessionOptions};
+pub use summary::{Constant, HeadSummary, Layer, Summary, Training};
 pub use tenon_model::{Dim, ValueType};
 pub use tenon_tensor::{DType, Data, Element, Error, ErrorKind, Nested, Number, Result, Tensor};
 pub use trainer::{Backward, Trainer, TrainerOptions};

@@ -2,6 +2,7 @@
 
 mod bench;
 mod edit;
+mod inspect;
 
 use tenon::Result;
 
@@ -9,6 +10,8 @@ use crate::Status;
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {
+    /// Show a model's inputs, outputs, layers and size, and what Tenon can't run or train
+    Inspect(inspect::Arguments),
     /// Cut a model, replace its head or change its input shapes
     Edit(edit::Arguments),
     /// Time a run or a training step, as a whole or layer by layer
@@ -18,6 +21,7 @@ pub(crate) enum Command {
 impl Command {
     pub(crate) fn run(self) -> Result<Status> {
         match self {
+            Self::Inspect(arguments) => inspect::run(&arguments).map(Status::from),
             Self::Edit(arguments) => edit::run(&arguments).map(Status::from),
             Self::Bench(arguments) => bench::run(&arguments).map(Status::from),
         }

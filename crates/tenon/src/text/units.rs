@@ -3,17 +3,17 @@
 use std::time::Duration;
 
 /// As in `44.6 MB`, where a megabyte is a million bytes.
-pub(crate) fn bytes(bytes: usize) -> String {
+pub fn bytes(bytes: usize) -> String {
     scaled(bytes as f64, "B")
 }
 
 /// As in `3.64 GFLOP`.
-pub(crate) fn flops(flops: f64) -> String {
+pub fn flops(flops: f64) -> String {
     scaled(flops, "FLOP")
 }
 
 /// As in `11,689,512`.
-pub(crate) fn count(count: usize) -> String {
+pub fn count(count: usize) -> String {
     match count {
         0..1000 => count.to_string(),
         _ => format!("{},{:03}", self::count(count / 1000), count % 1000),
@@ -21,13 +21,13 @@ pub(crate) fn count(count: usize) -> String {
 }
 
 /// As in `1 layer` or `1,024 layers`.
-pub(crate) fn counted(number: usize, noun: &str) -> String {
+pub fn counted(number: usize, noun: &str) -> String {
     let ending = if noun.ends_with('s') { "es" } else { "s" };
     format!("{} {noun}{}", count(number), if number == 1 { "" } else { ending })
 }
 
 /// As in `12.3 ms` or `2 min 05 s`.
-pub(crate) fn duration(time: Duration) -> String {
+pub fn duration(time: Duration) -> String {
     let (seconds, whole) = (time.as_secs_f64(), time.as_secs());
     match seconds {
         ..1e-3 => format!("{} µs", three_digits(seconds * 1e6)),
@@ -39,12 +39,12 @@ pub(crate) fn duration(time: Duration) -> String {
 }
 
 /// A fraction, as in `72.4%`.
-pub(crate) fn percent(fraction: f64) -> String {
+pub fn percent(fraction: f64) -> String {
     format!("{:.1}%", fraction * 100.0)
 }
 
 /// As in `1.23`, `12.3` or `123`.
-pub(crate) fn three_digits(number: f64) -> String {
+pub fn three_digits(number: f64) -> String {
     let decimals = usize::from(number < 9.995) + usize::from(number < 99.95);
     format!("{number:.decimals$}")
 }

@@ -4,20 +4,20 @@ use std::fmt;
 
 use unicode_width::UnicodeWidthStr;
 
-use crate::output::printable;
+use super::printable;
 
 /// A longer cell runs over, so that one long name doesn't push every row's other columns off the screen.
 const MAX_WIDTH: usize = 64;
 
 /// Rows of cells under a line of headings.
-pub(crate) struct Table {
+pub struct Table {
     is_right_aligned: Vec<bool>,
     rows: Vec<Vec<String>>,
 }
 
 impl Table {
     /// A heading that starts with `>` aligns its column to the right. Headings that are all empty take no line.
-    pub(crate) fn new(headings: &[&str]) -> Self {
+    pub fn new(headings: &[&str]) -> Self {
         let is_right_aligned = headings.iter().map(|heading| heading.starts_with('>')).collect();
         let mut table = Self { is_right_aligned, rows: Vec::new() };
         let headings = headings.iter().map(|heading| heading.strip_prefix('>').unwrap_or(heading));
@@ -28,7 +28,7 @@ impl Table {
     }
 
     /// Adds a row.
-    pub(crate) fn row(&mut self, cells: impl IntoIterator<Item = impl AsRef<str>>) {
+    pub fn row(&mut self, cells: impl IntoIterator<Item = impl AsRef<str>>) {
         self.rows.push(cells.into_iter().map(|cell| printable(cell.as_ref())).collect());
     }
 
