@@ -35,6 +35,12 @@ def guarded(function: Callable[P, R]) -> Callable[P, R]:
     return guard
 
 
+def guarded_init(cls: type[R]) -> type[R]:
+    """Guards the constructor that `dataclass` wrote."""
+    cls.__init__ = guarded(cls.__init__)  # type: ignore[method-assign]
+    return cls
+
+
 def expect(value: object, kind: type | tuple[type, ...], argument: str, wanted: str) -> None:
     """Refuses an argument of the wrong type."""
     if not isinstance(value, kind):
@@ -54,3 +60,9 @@ def check_device(device: str) -> None:
     """Refuses a device that Tenon has no back end for."""
     if device != "cpu":
         raise Error(f'this build of Tenon can\'t compute on {device!r}\n  help: use device="cpu"')
+
+
+def check_memory(memory: str) -> None:
+    """Refuses a way of saving memory that Tenon doesn't have."""
+    if memory != "full":
+        raise Error(f'this build of Tenon has no memory={memory!r}\n  help: use "full", with a smaller batch')

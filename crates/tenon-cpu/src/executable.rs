@@ -180,6 +180,10 @@ impl<'a> Run<'a> {
         for (position, kernel) in
             steps.iter().filter(|(at, _)| program.instructions[*at].origin.phase == phase)
         {
+            // The backward phase changes the weights, so it runs to its end.
+            if phase == Phase::Forward {
+                tenon_program::interrupt::check()?;
+            }
             let started = self.times.is_some().then(Instant::now);
             self.step(*position, kernel.as_ref()).at(|| &program.instructions[*position].origin.node)?;
             if let Some((times, started)) = self.times.as_mut().zip(started) {

@@ -219,6 +219,7 @@ impl<'g> Engine<'g> {
     }
 
     fn run_node(self: &Rc<Self>, proto: &'g tenon_model::Node) -> Result<()> {
+        tenon_program::interrupt::check()?;
         let (label, outer) = (proto.label(), self.builder.origin());
         self.builder.set_origin(Origin { node: label.as_str().into(), ..outer });
         let results = self.lower_node(proto).at(|| label);

@@ -6,6 +6,7 @@
 
 mod builder;
 mod gradient;
+pub mod interrupt;
 mod known;
 pub mod ops;
 pub mod passes;

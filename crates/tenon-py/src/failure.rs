@@ -1,4 +1,4 @@
-//! Failures on either side of the border, and work that runs without the interpreter's lock.
+//! Failures on either side of the border.
 
 use pyo3::prelude::*;
 
@@ -35,9 +35,4 @@ impl Failure {
             false => self,
         }
     }
-}
-
-/// Runs `work` while other Python threads do.
-pub(crate) fn detached<T: Send>(py: Python<'_>, work: impl FnOnce() -> tenon::Result<T> + Send) -> Result<T> {
-    Ok(py.detach(work)?)
 }

@@ -1,9 +1,12 @@
 //! `tenon._native`, the private half of the Python package. Signatures and documentation are in `python/`.
 
 mod arrays;
+mod detach;
 mod failure;
 mod model;
+mod options;
 mod session;
+mod trainer;
 mod values;
 
 #[pyo3::pymodule]
@@ -12,7 +15,16 @@ mod _native {
     use crate::model::Model;
     #[pymodule_export]
     use crate::session::{Session, gradients};
+    #[pymodule_export]
+    use crate::trainer::Trainer;
 
     #[pymodule_export]
     const VERSION: &str = env!("CARGO_PKG_VERSION");
+
+    /// Runs a command line, and gives its exit status.
+    #[cfg(feature = "command")]
+    #[pyo3::pyfunction]
+    fn command(py: pyo3::Python<'_>, arguments: Vec<std::ffi::OsString>) -> u8 {
+        py.detach(|| tenon_cli::run(arguments))
+    }
 }

@@ -7,7 +7,8 @@ use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyDict};
 use tenon::{Dim, Port, ValueType};
 
-use crate::failure::{Result, detached};
+use crate::detach::detached;
+use crate::failure::Result;
 use crate::values::to_dict;
 
 #[pyclass(frozen, module = "tenon._native")]

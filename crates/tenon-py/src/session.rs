@@ -4,7 +4,8 @@ use pyo3::prelude::*;
 use pyo3::types::PyDict;
 use tenon::{Port, SessionOptions};
 
-use crate::failure::{Result, detached};
+use crate::detach::detached;
+use crate::failure::Result;
 use crate::model::Model;
 use crate::values::{to_dict, to_feeds, to_list, to_named_tensors};
 
