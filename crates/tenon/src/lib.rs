@@ -8,8 +8,10 @@
 //! # Ok::<(), tenon::Error>(())
 //! ```
 
+mod arrays;
 mod bench;
 mod cache;
+mod diff;
 mod edit;
 mod feeds;
 mod gradients;
@@ -24,7 +26,9 @@ mod survey;
 pub mod text;
 mod trainer;
 
+pub use arrays::to_arrays;
 pub use bench::{Bench, BenchOptions, Timing, bench};
+pub use diff::{Comparison, Diff, DiffOptions, Tolerance, diff, diff_recorded};
 pub use feeds::Feeds;
 pub use gradients::gradients;
 pub use loss::{CrossEntropy, Loss};

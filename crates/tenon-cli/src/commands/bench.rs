@@ -86,25 +86,26 @@ fn overview(bench: &Bench, train: bool) -> Table {
     table
 }
 
+/// The names come last, since some exporters make them hundreds of letters long.
 fn layers(bench: &Bench) -> Table {
     let mut table =
-        Table::new(&["Layer", "Pass", "Primitive", "Kernel", "Result", ">Time", ">Share", ">GFLOP/s"]);
+        Table::new(&[">Time", ">Share", ">GFLOP/s", "Pass", "Primitive", "Kernel", "Result", "Layer"]);
     let total = bench.layers.iter().map(|layer| layer.time).sum();
     for layer in &bench.layers {
         let pass = if layer.is_backward { "backward" } else { "forward" };
         let node = layer.node.strip_prefix("node ").unwrap_or(&layer.node).replace('`', "");
         let cells =
-            [node, pass.into(), layer.primitive.clone(), layer.kernel.into(), format!("{:?}", layer.shape)];
-        table.row(cells.into_iter().chain(cost(layer.time, layer.flops, total)));
+            [pass.into(), layer.primitive.clone(), layer.kernel.into(), format!("{:?}", layer.shape), node];
+        table.row(cost(layer.time, layer.flops, total).into_iter().chain(cells));
     }
     table
 }
 
 fn kernels(bench: &Bench) -> Table {
-    let (mut table, kernels) = (Table::new(&["Kernel", ">Time", ">Share", ">GFLOP/s"]), bench.kernels());
+    let (mut table, kernels) = (Table::new(&[">Time", ">Share", ">GFLOP/s", "Kernel"]), bench.kernels());
     let total = kernels.iter().map(|&(_, time, _)| time).sum();
     for (kernel, time, flops) in kernels {
-        table.row([kernel.into()].into_iter().chain(cost(time, flops, total)));
+        table.row(cost(time, flops, total).into_iter().chain([kernel.into()]));
     }
     table
 }

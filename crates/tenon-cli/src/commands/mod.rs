@@ -1,8 +1,10 @@
 //! A module for each command. Each has its `Arguments`, whose doc lines are its help, and a `run`.
 
 mod bench;
+mod diff;
 mod edit;
 mod inspect;
+mod run;
 
 use tenon::Result;
 
@@ -12,8 +14,12 @@ use crate::Status;
 pub(crate) enum Command {
     /// Show a model's inputs, outputs, layers and size, and what Tenon can't run or train
     Inspect(inspect::Arguments),
+    /// Run a model on arrays
+    Run(run::Arguments),
     /// Cut a model, replace its head or change its input shapes
     Edit(edit::Arguments),
+    /// Find the first layer where two models part, or check one against recorded outputs
+    Diff(diff::Arguments),
     /// Time a run or a training step, as a whole or layer by layer
     Bench(bench::Arguments),
 }
@@ -22,7 +28,9 @@ impl Command {
     pub(crate) fn run(self) -> Result<Status> {
         match self {
             Self::Inspect(arguments) => inspect::run(&arguments).map(Status::from),
+            Self::Run(arguments) => run::run(&arguments).map(Status::from),
             Self::Edit(arguments) => edit::run(&arguments).map(Status::from),
+            Self::Diff(arguments) => diff::run(&arguments),
             Self::Bench(arguments) => bench::run(&arguments).map(Status::from),
         }
     }

@@ -30,8 +30,9 @@ impl fmt::Display for Summary {
 }
 
 impl Summary {
+    /// The names come last, since some exporters make them hundreds of letters long.
     fn layer_table(&self, everything: bool) -> Table {
-        let mut table = Table::new(&["Output", "Operator", "Type", ">Parameters", ">FLOP"]);
+        let mut table = Table::new(&["Operator", "Type", ">Parameters", ">FLOP", "Output"]);
         for layer in self.layers.iter().filter(|layer| everything || !layer.is_folded) {
             let mut first = Some([
                 layer.operator.clone(),
@@ -41,21 +42,21 @@ impl Summary {
             for output in &layer.outputs {
                 let [operator, parameters, flops] = first.take().unwrap_or_default();
                 let ty = if output.ty == ValueType::Unknown { "?".into() } else { output.ty.to_string() };
-                table.row([output.name.clone(), operator, ty, parameters, flops]);
+                table.row([operator, ty, parameters, flops, output.name.clone()]);
             }
         }
         table
     }
 
     fn constant_table(&self) -> Table {
-        let mut table = Table::new(&["Constant", "Type", "Training"]);
+        let mut table = Table::new(&["Training", "Type", "Constant"]);
         for Constant { name, dtype, shape, training } in &self.constants {
             let training = match training {
                 Training::Trained(role) => format!("trained as a {role}"),
                 Training::Blocked(node) => format!("blocked by {node}"),
                 Training::Fixed(reason) => format!("not trained: {reason}"),
             };
-            table.row([name.clone(), format!("{dtype} {shape:?}"), training]);
+            table.row([training, format!("{dtype} {shape:?}"), name.clone()]);
         }
         table
     }
