@@ -1,16 +1,34 @@
 //! The kernels, and the choice of one for each instruction.
 
+mod batch_norm;
+mod conv;
+mod copy;
 mod fallback;
+mod finish;
+mod gemm;
+mod index;
+mod map;
+mod matmul;
+mod pool;
+mod reduce;
+mod softmax;
+mod strided;
+#[cfg(test)]
+mod tests;
+mod update;
 
 use std::hash::Hash;
 
-use tenon_program::{Instruction, Program, ValueId};
+use tenon_program::{Instruction, Op, Program, ValueId};
 use tenon_tensor::{DType, Result, Tensor, TensorType};
 
 use crate::call::Call;
 use crate::fixed::FixedValues;
 use crate::workers::Workers;
 use crate::{Cpu, Isa};
+
+/// The elements in a task of a kernel that is bound by memory: some microseconds of work.
+const TASK_LEN: usize = 16 << 10;
 
 /// The code for one instruction, with all that can be decided from its shapes decided.
 pub(crate) trait Kernel: Send + Sync {
@@ -117,5 +135,28 @@ impl<'a> Site<'a> {
 
 /// The best kernel for an instruction.
 pub(crate) fn choose(site: &mut Site<'_>) -> Result<Box<dyn Kernel>> {
-    Ok(Box::new(fallback::Reference::new(site)))
+    let tuned = match &site.instruction.op {
+        op @ (Op::Broadcast(_) | Op::Concat(_) | Op::Slice(_) | Op::Transpose(_) | Op::Unslice(_)) => {
+            copy::choose(site, op)
+        }
+        Op::Gather(op) => index::gather(site, op),
+        Op::Map(op) => map::choose(site, op),
+        Op::Random(op) => index::random(op),
+        Op::Scatter(op) => index::scatter(site, op),
+        Op::Update(rule) => update::choose(site, *rule),
+        _ if !site.is_plain_float() => Ok(None),
+        Op::BatchNorm(op) => batch_norm::forward(site, op),
+        Op::BatchNormGrad(op) => batch_norm::gradient(site, op),
+        Op::Conv(op) => conv::forward(site, &op.conv, op.epilogue),
+        Op::ConvDataGrad(op) => conv::data_gradient(site, &op.conv, op.epilogue),
+        Op::ConvWeightGrad(op) => conv::weight_gradient(site, &op.conv),
+        Op::MatMul(op) => matmul::choose(site, op),
+        Op::Pool(op) => pool::forward(site, op),
+        Op::PoolGrad(op) => pool::gradient(site, &op.0),
+        Op::Reduce(op) => reduce::choose(site, op),
+        Op::Softmax(op) => softmax::choose(site, *op, false),
+        Op::SoftmaxGrad(op) => softmax::choose(site, op.0, true),
+        _ => Ok(None),
+    };
+    Ok(tuned?.unwrap_or_else(|| Box::new(fallback::Reference::new(site))))
 }

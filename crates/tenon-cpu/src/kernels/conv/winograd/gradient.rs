@@ -1,0 +1,178 @@
+//! The weights' gradient: for each position, the patches' transforms times those of the output's gradient,
+//! summed over all tiles, and transformed back once.
+
+use std::ops::Range;
+
+use tenon_tensor::Result;
+
+use super::planes::{Tiling, collect, enter, plane_stride};
+use super::transform::{self, Input, OutputGradient, both_axes};
+use super::{CHUNK, best_patch, for_patch};
+use crate::call::Call;
+use crate::kernels::conv::pass::Geometry;
+use crate::kernels::finish::{Addend, Finish};
+use crate::kernels::gemm::{Matrix, Product};
+use crate::kernels::{Choice, Kernel, Site, chosen};
+use crate::simd::{Vector, stretches};
+use crate::workers::{Shared, Workers, share, steps};
+
+/// The input channels whose sums are transformed back in one task.
+const ROWS: usize = 16;
+
+pub(in crate::kernels::conv) fn weight_gradient(site: &mut Site<'_>, geometry: &Geometry) -> Choice {
+    let (Geometry { inputs, outputs, .. }, isa, threads) = (*geometry, site.isa(), site.threads());
+    let Some(n) = best_patch(isa, geometry, &geometry.forward(), 2.5) else { return Ok(None) };
+    let (source, target) = Tiling::pair(geometry.axes, n, (inputs, outputs));
+    let (tiles, chunks) = (geometry.batch * target.len(), outputs.div_ceil(CHUNK));
+    // Parts of the tiles need sums of their own; parts of the channels repeat the patches' transform.
+    let chunk_parts = if tiles < 16 * outputs { threads.min(chunks) } else { 1 };
+    let tile_parts = threads.div_ceil(chunk_parts).min(tiles.div_ceil(32));
+    // The sums pass through the cache once for each block, so the larger they are, the longer a block.
+    let block = (inputs.max(outputs) / 2).clamp(32, 128);
+    let width = plane_stride(inputs);
+    let strides =
+        [plane_stride(block * width), plane_stride(block * isa.panel()), plane_stride(inputs * CHUNK)];
+    site.thread_scratch = n * n * (strides[0] + strides[1]);
+    site.scratch = tile_parts * chunks * n * n * strides[2];
+    chosen(WeightGradient {
+        n,
+        inputs,
+        outputs,
+        source,
+        target,
+        tiles,
+        tile_parts,
+        chunk_parts,
+        block,
+        width,
+        strides,
+    })
+}
+
+struct WeightGradient {
+    n: usize,
+    inputs: usize,
+    outputs: usize,
+    source: Tiling,
+    target: Tiling,
+    tiles: usize,
+    tile_parts: usize,
+    chunk_parts: usize,
+    /// The tiles that are transformed at a time.
+    block: usize,
+    /// The length of a row in the patches' planes.
+    width: usize,
+    /// Of the planes of the patches, of the output's gradient, and of the sums.
+    strides: [usize; 3],
+}
+
+impl WeightGradient {
+    /// Where the sums of one part of the tiles for one chunk of output channels lie.
+    fn sums(&self, part: usize, chunk: usize) -> Range<usize> {
+        let (len, index) = (self.n * self.n * self.strides[2], part * self.outputs.div_ceil(CHUNK) + chunk);
+        index * len..(index + 1) * len
+    }
+}
+
+impl Kernel for WeightGradient {
+    fn name(&self) -> &'static str {
+        "winograd weight gradient"
+    }
+
+    fn run(&self, call: &Call<'_>, workers: &mut Workers<'_>) -> Result<()> {
+        let (&Self { n, inputs, outputs, width, strides, .. }, isa) = (self, workers.isa);
+        let (x, dy, scratch) = (call.input(0), call.input(1), call.scratch());
+        let all_sums = Shared::new(scratch);
+        workers.run(self.tile_parts * self.chunk_parts, |task, scratch| {
+            let (part, (patches, gradients)) =
+                (task % self.tile_parts, scratch.split_at_mut(n * n * strides[0]));
+            for (number, tiles) in steps(share(self.tiles, 1, self.tile_parts, part), self.block).enumerate()
+            {
+                for_patch!(
+                    isa,
+                    n,
+                    enter[Input]((&self.source, x), tiles.clone(), 0..inputs, (patches, strides[0], width))
+                );
+                // One panel's planes are packed matrices as they are.
+                for panel in
+                    steps(share(outputs, CHUNK, self.chunk_parts, task / self.tile_parts), isa.panel())
+                {
+                    let columns = panel.len().next_multiple_of(isa.lanes());
+                    for_patch!(
+                        isa,
+                        n,
+                        enter[OutputGradient](
+                            (&self.target, dy),
+                            tiles.clone(),
+                            panel.clone(),
+                            (gradients, strides[1], columns)
+                        )
+                    );
+                    // SAFETY: tasks differ in their part of the tiles or in their chunks.
+                    let sums = unsafe { all_sums.slice(self.sums(part, panel.start / CHUNK)) };
+                    let finish = Finish {
+                        addend: if number == 0 { Addend::None } else { Addend::Output },
+                        ..Finish::default()
+                    };
+                    for position in 0..n * n {
+                        let a = Matrix::rows(&patches[position * strides[0]..], width).transposed();
+                        let product = Product {
+                            a,
+                            b: &gradients[position * strides[1]..],
+                            rows: inputs,
+                            depth: tiles.len(),
+                            columns,
+                        };
+                        product.write(
+                            isa,
+                            &mut sums[position * strides[2] + panel.start % CHUNK * inputs..],
+                            columns,
+                            finish,
+                        );
+                    }
+                }
+            }
+        });
+        let (out, row_parts) = (Shared::new(call.output(0)), inputs.div_ceil(ROWS));
+        workers.run(outputs.div_ceil(CHUNK) * row_parts, |task, _| {
+            let rows = share(inputs, ROWS, row_parts, task % row_parts);
+            // SAFETY: tasks differ in their chunk or their rows.
+            unsafe { for_patch!(isa, n, transform_back(self, scratch, task / row_parts, rows, out)) }
+        });
+        Ok(())
+    }
+}
+
+/// # Safety
+/// Nothing else may use these input channels of this chunk of `out`.
+#[inline(always)]
+unsafe fn transform_back<V: Vector, const N: usize>(
+    kernel: &WeightGradient,
+    sums: &[f32],
+    chunk: usize,
+    rows: Range<usize>,
+    out: Shared<'_, f32>,
+) {
+    let &WeightGradient { inputs, outputs, strides, .. } = kernel;
+    for panel in steps(chunk * CHUNK..outputs.min((chunk + 1) * CHUNK), V::LANES * V::TILE_VECTORS) {
+        for row in rows.clone() {
+            for lanes in stretches::<V>(panel.len()) {
+                let at =
+                    panel.start % CHUNK * inputs + row * panel.len().next_multiple_of(V::LANES) + lanes.start;
+                let mut taps = [V::zero(); 9];
+                for part in 0..kernel.tile_parts {
+                    let square = collect::<V, N>(&sums[kernel.sums(part, chunk)][at..], strides[2]);
+                    let square = both_axes::<V, transform::WeightGradient, N>(&square);
+                    for tap in 0..9 {
+                        taps[tap] = taps[tap] + square[tap / 3][tap % 3];
+                    }
+                }
+                for tap in 0..9 {
+                    let first = (tap * inputs + row) * outputs + panel.start + lanes.start;
+                    // SAFETY: the caller's promise.
+                    taps[tap].store(unsafe { out.slice(first..first + lanes.len()) });
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,60 @@
+//! 3×3 convolutions by Winograd's method, which needs down to a quarter of the multiplications.
+//!
+//! Overlapping `N×N` patches and the weights are transformed, after which each of the `N²` positions is a
+//! matrix product of its own. Tiles are taken in blocks, so that their transforms stay in the cache.
+
+mod gradient;
+mod planes;
+mod sweep;
+mod transform;
+
+pub(super) use gradient::weight_gradient;
+pub(super) use sweep::sweep;
+
+use super::pass::{Geometry, Pass};
+use crate::Isa;
+
+/// The output channels that are multiplied and transformed together; a whole number of panels.
+const CHUNK: usize = 64;
+
+/// Calls `kernel[.., N]` for the patch size `n`.
+macro_rules! for_patch {
+    ($isa:expr, $n:expr, $kernel:ident $([$transform:tt])? ($($argument:tt)*)) => {
+        match $n {
+            4 => $crate::simd::dispatch!($isa, $kernel[$($transform,)? 4]($($argument)*)),
+            _ => $crate::simd::dispatch!($isa, $kernel[$($transform,)? 6]($($argument)*)),
+        }
+    };
+}
+
+use for_patch;
+
+/// The patch size that should be fastest, unless the direct method should.
+///
+/// Costs count the multiplications that could be done in the time. `weight_cost` is that of each
+/// transformed weight beyond its products: reading it from memory, and perhaps making it first.
+fn best_patch(isa: Isa, geometry: &Geometry, pass: &Pass, weight_cost: f64) -> Option<usize> {
+    /// Of transforming one number and passing it through the cache, in vector operations.
+    const TRANSFORM_COST: f64 = 0.8;
+    let [depth, down, across] = geometry.axes;
+    let is_plain =
+        [down, across].iter().all(|sweep| sweep.kernel == 3 && sweep.stride == 1 && sweep.dilation == 1);
+    if !is_plain || geometry.groups > 1 || depth != tenon_program::ops::Sweep::UNIT {
+        return None;
+    }
+    let lanes = isa.lanes() as f64;
+    let [inputs, outputs] = [geometry.inputs, geometry.outputs].map(|channels| channels as f64);
+    let padded = (geometry.inputs.next_multiple_of(isa.lanes())
+        + geometry.outputs.next_multiple_of(isa.lanes())) as f64;
+    let cost = |positions: usize, rows: usize, each_row: f64| {
+        positions as f64
+            * (rows as f64 * (inputs * outputs + each_row) + inputs * outputs * weight_cost * lanes)
+    };
+    let winograd = |n: usize| {
+        let tiles = geometry.batch
+            * pass.sweeps()[1..].iter().map(|sweep| sweep.output.div_ceil(n - 2)).product::<usize>();
+        cost(n * n, tiles, padded * TRANSFORM_COST * lanes)
+    };
+    let best = if winograd(4) < winograd(6) { 4 } else { 6 };
+    (winograd(best) < cost(9, pass.pixels(), 0.0)).then_some(best)
+}

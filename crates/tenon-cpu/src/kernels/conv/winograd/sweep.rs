@@ -1,0 +1,197 @@
+//! The forward pass and the data gradient.
+
+use tenon_program::ops::Epilogue;
+use tenon_tensor::{Result, Tensor};
+
+use super::planes::{Tiling, enter, leave, plane_stride, scatter};
+use super::transform::{Input, Weight, both_axes};
+use super::{CHUNK, best_patch, for_patch};
+use crate::call::Call;
+use crate::isa::l2_floats;
+use crate::kernels::conv::pass::{Direction, Geometry};
+use crate::kernels::finish::{Finish, activate_in_place};
+use crate::kernels::gemm::{Matrix, Product, TILE_ROWS, packed_len};
+use crate::kernels::{Choice, Kernel, Site, TASK_LEN, chosen};
+use crate::simd::{MAX_LANES, Vector, stretches};
+use crate::workers::{Shared, Workers, share, steps};
+
+pub(in crate::kernels::conv) fn sweep(
+    site: &mut Site<'_>,
+    geometry: &Geometry,
+    direction: Direction,
+    epilogue: Epilogue,
+) -> Choice {
+    let (isa, pass, (read, written)) =
+        (site.isa(), geometry.passes(direction)[0], geometry.channels(direction));
+    let weight_cost = if site.is_fixed(1) { 0.6 } else { 2.0 };
+    let Some(n) = best_patch(isa, geometry, &pass, weight_cost) else { return Ok(None) };
+    let (source, target) = Tiling::pair(pass.sweeps(), n, (read, written));
+    let weights =
+        Weights { n, direction, read, written, plane: packed_len(isa, read, CHUNK.min(written)) + 16 };
+    let fixed = site.is_fixed(1).then(|| {
+        site.pack(1, ("winograd", n, direction), weights.len(), |from, to, workers| {
+            weights.transform(from, to, workers)
+        })
+    });
+
+    // A block's planes should fit the cache, but weights that don't need enough tiles to hide their streaming.
+    let (tiles, width, threads) =
+        (geometry.batch * target.len(), read.next_multiple_of(isa.lanes()), site.threads());
+    let least = if weights.len() > 8 * l2_floats() { 8 * TILE_ROWS } else { 3 * TILE_ROWS };
+    let most = (l2_floats() / 2 / (n * n * (width + CHUNK))).clamp(least, 16 * TILE_ROWS);
+    let (mut tile_parts, mut chunk_parts) = ((tiles / most).max(1), 1);
+    let chunks = written.div_ceil(CHUNK);
+    if !tile_parts.is_multiple_of(threads) && tile_parts < 8 * threads {
+        if tiles < written && chunks.is_multiple_of(threads.min(chunks)) {
+            chunk_parts = threads.min(chunks);
+        }
+        tile_parts =
+            tile_parts.next_multiple_of(threads.div_ceil(chunk_parts)).min(tiles.div_ceil(TILE_ROWS));
+    }
+    let block = tiles.div_ceil(TILE_ROWS).div_ceil(tile_parts) * TILE_ROWS;
+    let strides = [plane_stride(block * width), plane_stride(block * CHUNK)];
+    site.thread_scratch = n * n * (strides[0] + strides[1]);
+    site.scratch = if fixed.is_some() { 0 } else { weights.len() };
+    Finish::offer_in_place(epilogue, site);
+    let fixed = fixed.transpose()?;
+    chosen(Sweep { weights, fixed, source, target, tiles, tile_parts, chunk_parts, width, strides, epilogue })
+}
+
+/// Transformed weights: for each chunk of output channels, a packed matrix for each position.
+#[derive(Clone, Copy)]
+struct Weights {
+    n: usize,
+    direction: Direction,
+    read: usize,
+    written: usize,
+    /// The distance between two matrices.
+    plane: usize,
+}
+
+impl Weights {
+    fn chunk_len(&self) -> usize {
+        self.n * self.n * self.plane
+    }
+
+    fn len(&self) -> usize {
+        self.written.div_ceil(CHUNK) * self.chunk_len()
+    }
+
+    fn transform(&self, from: &[f32], to: &mut [f32], workers: &mut Workers<'_>) {
+        let isa = workers.isa;
+        workers.chunks(to, self.chunk_len(), |chunk, to, _| {
+            for_patch!(isa, self.n, transform_chunk(self, from, chunk, to))
+        });
+    }
+}
+
+#[inline(always)]
+fn transform_chunk<V: Vector, const N: usize>(weights: &Weights, from: &[f32], chunk: usize, to: &mut [f32]) {
+    let Weights { direction, read, written, plane, .. } = *weights;
+    let columns = chunk * CHUNK..written.min((chunk + 1) * CHUNK);
+    let mut taps = [[V::zero(); MAX_LANES]; 9];
+    for panel in steps(columns.clone(), V::LANES * V::TILE_VECTORS) {
+        let width = panel.len().next_multiple_of(V::LANES);
+        for down in stretches::<V>(read) {
+            for across in stretches::<V>(panel.len()) {
+                for tap in 0..9 {
+                    let matrix = match direction {
+                        Direction::Forward => Matrix::rows(&from[tap * read * written..], written),
+                        Direction::Backward => {
+                            Matrix::rows(&from[(8 - tap) * read * written..], read).transposed()
+                        }
+                    };
+                    taps[tap] =
+                        matrix.from(down.start, panel.start + across.start).square(down.len(), across.len());
+                }
+                for (line, row) in down.clone().enumerate() {
+                    let mut square = [[V::zero(); 6]; 6];
+                    for tap in 0..9 {
+                        square[tap / 3][tap % 3] = taps[tap][line];
+                    }
+                    let at = (panel.start - columns.start) * read + row * width + across.start;
+                    scatter::<V, N>(&both_axes::<V, Weight, N>(&square), &mut to[at..], plane);
+                }
+            }
+        }
+    }
+}
+
+struct Sweep {
+    weights: Weights,
+    fixed: Option<Tensor>,
+    source: Tiling,
+    target: Tiling,
+    tiles: usize,
+    tile_parts: usize,
+    chunk_parts: usize,
+    /// The length of a row in the input's planes.
+    width: usize,
+    /// Of the input's planes, and of the products'.
+    strides: [usize; 2],
+    epilogue: Epilogue,
+}
+
+impl Kernel for Sweep {
+    fn name(&self) -> &'static str {
+        if self.weights.direction == Direction::Forward { "winograd" } else { "winograd data gradient" }
+    }
+
+    fn run(&self, call: &Call<'_>, workers: &mut Workers<'_>) -> Result<()> {
+        let (Self { width, strides: [in_stride, out_stride], .. }, Weights { n, read, written, plane, .. }) =
+            (self, self.weights);
+        let weights = match &self.fixed {
+            Some(fixed) => fixed.as_slice()?,
+            None => {
+                let scratch = call.scratch();
+                self.weights.transform(call.input(1), scratch, workers);
+                scratch
+            }
+        };
+        let (isa, x, finish, result) =
+            (workers.isa, call.input(0), Finish::of(self.epilogue, call, 2), call.output(0));
+        let out = Shared::new(result);
+        workers.run(self.tile_parts * self.chunk_parts, |task, scratch| {
+            let tiles = share(self.tiles, TILE_ROWS, self.tile_parts, task % self.tile_parts);
+            let (patches, products) = scratch.split_at_mut(n * n * in_stride);
+            for_patch!(
+                isa,
+                n,
+                enter[Input]((&self.source, x), tiles.clone(), 0..read, (patches, *in_stride, *width))
+            );
+            for columns in steps(share(written, CHUNK, self.chunk_parts, task / self.tile_parts), CHUNK) {
+                let chunk = &weights[columns.start / CHUNK * self.weights.chunk_len()..];
+                for position in 0..n * n {
+                    let (a, b) =
+                        (Matrix::rows(&patches[position * in_stride..], *width), &chunk[position * plane..]);
+                    let product = Product {
+                        a,
+                        b,
+                        rows: tiles.len(),
+                        depth: read,
+                        columns: columns.len().next_multiple_of(isa.lanes()),
+                    };
+                    product.write(isa, &mut products[position * out_stride..], CHUNK, Finish::default());
+                }
+                // SAFETY: tasks differ in their tiles or their chunks, and tiles of the output don't overlap.
+                unsafe {
+                    for_patch!(
+                        isa,
+                        n,
+                        leave(
+                            (products, *out_stride, CHUNK),
+                            tiles.clone(),
+                            columns,
+                            (&self.target, out),
+                            &finish
+                        )
+                    )
+                }
+            }
+        });
+        if let Some(curve) = finish.curve() {
+            workers.chunks(result, TASK_LEN, |_, values, _| activate_in_place(isa, curve, values));
+        }
+        Ok(())
+    }
+}
