@@ -29,4 +29,5 @@ pub use npz::{read_npz, write_npz};
 pub use open::Splits;
 pub use picture::write_grey_png;
 pub use preprocess::{Layout, Preprocess, Resize, parse_size};
+pub use rows::gather as take_rows;
 pub use verify::Broken;

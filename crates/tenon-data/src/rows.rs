@@ -3,7 +3,7 @@
 use tenon_tensor::{Result, Tensor};
 
 /// The given rows along the first axis. A scalar is the same for every sample, and stays whole.
-pub(crate) fn gather(array: &Tensor, rows: &[usize]) -> Result<Tensor> {
+pub fn gather(array: &Tensor, rows: &[usize]) -> Result<Tensor> {
     let Some((_, rest)) = array.shape().split_first() else { return Ok(array.clone()) };
     let (shape, len) = ([&[rows.len()], rest].concat(), rest.iter().product::<usize>());
     if let Ok(strings) = array.as_strings() {

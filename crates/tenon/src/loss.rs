@@ -134,7 +134,7 @@ fn before_closing(output: Value<'_>) -> Result<(Option<Closing>, Value<'_>)> {
 }
 
 /// Whether two shapes differ at most in axes of size 1.
-fn is_alike(a: &[usize], b: &[usize]) -> bool {
+pub(crate) fn is_alike(a: &[usize], b: &[usize]) -> bool {
     a.iter().filter(|&&size| size != 1).eq(b.iter().filter(|&&size| size != 1))
 }
 

@@ -1,5 +1,6 @@
 //! Training a graph exactly as it is given.
 
+mod fit;
 mod job;
 pub(crate) mod select;
 mod variables;
@@ -13,6 +14,7 @@ use tenon_lower::Lowerer;
 use tenon_program::Phase;
 use tenon_tensor::{Data, ErrorKind, Result, Tensor, ensure, error};
 
+pub use self::fit::{Epoch, FitOptions};
 use self::job::{Compiled, Job};
 use self::select::Selection;
 use self::variables::Variables;

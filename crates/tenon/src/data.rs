@@ -1,0 +1,106 @@
+//! Datasets, their preprocessing and their batches.
+
+use std::path::Path;
+use std::sync::Arc;
+
+pub use tenon_data::{
+    Augment, Batch, Batches, Broken, Dataset, Layout, Loader, LoaderOptions, Normalization, Preprocess,
+    Preset, Resize, Splits, list_pictures, parse_size, read_npy, read_npz, write_grey_png, write_npy,
+    write_npz,
+};
+use tenon_tensor::{Result, Tensor};
+
+use crate::Feeds;
+use crate::event::{Event, Stage, Watch};
+use crate::intake::Intake;
+
+type MakeBatches = dyn Fn() -> Result<Box<dyn Iterator<Item = Result<(Feeds, Tensor)>>>> + Send + Sync;
+
+/// What a model is trained or evaluated on: a [`Dataset`], its [`Splits`], or the caller's own batches.
+#[derive(Clone)]
+pub struct Source(Origin);
+
+#[derive(Clone)]
+enum Origin {
+    Splits(Splits),
+    Batches(Arc<MakeBatches>),
+}
+
+/// One part of a [`Source`].
+#[derive(Clone)]
+pub(crate) enum Samples {
+    Dataset(Dataset),
+    Batches(Arc<MakeBatches>),
+}
+
+impl Source {
+    /// Whatever [`Dataset::open`] finds at `path`.
+    pub fn open(path: impl AsRef<Path>) -> Result<Self> {
+        Dataset::open(path.as_ref()).map(Self::from)
+    }
+
+    /// Batches of feeds and targets, which `start` gives from the beginning each time that it is called.
+    pub fn from_batches<I>(start: impl Fn() -> Result<I> + Send + Sync + 'static) -> Self
+    where
+        I: Iterator<Item = Result<(Feeds, Tensor)>> + 'static,
+    {
+        Self(Origin::Batches(Arc::new(move || Ok(Box::new(start()?)))))
+    }
+
+    pub(crate) fn warnings(&self) -> &[String] {
+        if let Origin::Splits(splits) = &self.0 { &splits.warnings } else { &[] }
+    }
+
+    /// The part to train on, and the one to validate on. A test part is never either.
+    pub(crate) fn for_training(&self) -> Result<(Samples, Option<Samples>)> {
+        Ok(match &self.0 {
+            Origin::Splits(splits) => {
+                (Samples::Dataset(splits.for_training()?), splits.validation.clone().map(Samples::Dataset))
+            }
+            Origin::Batches(start) => (Samples::Batches(start.clone()), None),
+        })
+    }
+
+    pub(crate) fn for_evaluation(&self) -> Result<Samples> {
+        Ok(match &self.0 {
+            Origin::Splits(splits) => Samples::Dataset(splits.for_evaluation()?),
+            Origin::Batches(start) => Samples::Batches(start.clone()),
+        })
+    }
+}
+
+impl From<Splits> for Source {
+    fn from(splits: Splits) -> Self {
+        Self(Origin::Splits(splits))
+    }
+}
+
+impl From<Dataset> for Source {
+    fn from(dataset: Dataset) -> Self {
+        Splits { train: Some(dataset), ..Splits::default() }.into()
+    }
+}
+
+impl Samples {
+    pub(crate) fn dataset(&self) -> Option<&Dataset> {
+        if let Self::Dataset(dataset) = self { Some(dataset) } else { None }
+    }
+
+    /// Drops the pictures that can't be read, and names them.
+    pub(crate) fn verify(&mut self, intake: &Intake, watch: Watch) -> Result<Vec<Broken>> {
+        let (Self::Dataset(dataset), Some(preprocess)) = (self, &intake.preprocess) else {
+            return Ok(Vec::new());
+        };
+        let broken = dataset.verify(preprocess, |done, total| watch(Stage::Reading.at(done, Some(total))))?;
+        broken.iter().try_for_each(|picture| watch(Event::Skipped(picture)))?;
+        Ok(broken)
+    }
+
+    /// The same samples, with the labels that their classes have among `classes`.
+    pub(crate) fn with_classes(&self, classes: &[String]) -> Result<Self> {
+        match self.dataset().filter(|dataset| !dataset.classes().is_empty()) {
+            Some(dataset) => dataset.with_classes(classes).map(Self::Dataset),
+            None => Ok(self.clone()),
+        }
+    }
+}

@@ -1,0 +1,250 @@
+//! The recipe that fine-tunes any model with no tuning.
+
+mod choice;
+mod head;
+mod lbfgs;
+mod norms;
+mod options;
+mod plan;
+mod schedule;
+mod setup;
+mod targets;
+
+use std::time::Instant;
+
+use serde_json::{Value, json};
+use tenon_data::{Augment, Broken};
+use tenon_tensor::{Result, ensure};
+
+use self::choice::{Choice, Standing};
+pub use self::options::{FinetuneOptions, OptimizerKind};
+use self::plan::HeadPlan;
+pub use self::plan::Plan;
+use self::setup::Setup;
+use crate::data::Source;
+use crate::evaluate::{self, Evaluation};
+use crate::event::{Event, Stage, Watch};
+use crate::intake::Reader;
+use crate::statistics::Statistics;
+use crate::task::Task;
+use crate::{Epoch, Model, Trainer};
+
+/// How many training samples batch norm's statistics come from.
+const STATISTICS_SAMPLES: usize = 256;
+
+/// How many training samples the loss before and after is measured on.
+const LOSS_SAMPLES: usize = 100;
+
+/// A head that was not made for these classes by name is refitted if that leaves less than this share of the loss.
+const REFIT_GAIN: f64 = 0.8;
+
+/// Flips are left out if mirroring half of the pictures costs more than this much accuracy.
+const FLIP_COST: f64 = 0.1;
+
+/// A fine-tuned model, and how it came about.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Finetuned {
+    /// It holds its preprocessing and its class names.
+    pub model: Model,
+    /// What was done.
+    pub plan: Plan,
+    /// The loss on a hundred of the training samples, unchanged, before any training.
+    pub loss_before: f64,
+    /// The loss of `model` on the same samples.
+    pub loss_after: f64,
+    /// How `model` does on the validation set.
+    pub validation: Option<Evaluation>,
+    /// Each epoch, from number 0.
+    pub epochs: Vec<Epoch>,
+    /// The number of the epoch that `model` is from.
+    pub kept_epoch: usize,
+    /// The pictures that could not be read.
+    pub skipped: Vec<Broken>,
+}
+
+impl Finetuned {
+    /// What `tenon train --json` prints.
+    pub fn to_json(&self) -> Value {
+        json!({
+            "plan": self.plan.to_json(),
+            "loss_before": self.loss_before,
+            "loss_after": self.loss_after,
+            "epochs": self.epochs.iter().map(Epoch::to_json).collect::<Value>(),
+            "kept_epoch": self.kept_epoch,
+            "validation": self.validation.as_ref().map(Evaluation::to_json),
+            "skipped": self.skipped.len(),
+        })
+    }
+}
+
+/// Fine-tunes `model` on the training part of `data`.
+///
+/// It replaces the head if the classes differ and fits it on frozen features, restores batch norm, trains with
+/// a warm-up and cosine decay, and keeps the epoch that does best on the validation set.
+pub fn finetune(
+    model: &Model,
+    data: impl Into<Source>,
+    options: &FinetuneOptions,
+    mut watch: impl FnMut(Event<'_>) -> Result<()>,
+) -> Result<Finetuned> {
+    let (source, watch): (Source, Watch) = (data.into(), &mut watch);
+    options.check()?;
+    source.warnings().iter().try_for_each(|warning| watch(Event::Warning(warning)))?;
+    let mut setup = Setup::new(&model.0, &source, options, watch)?;
+    watch(Event::Plan(&setup.plan))?;
+
+    let started = Instant::now();
+    let before = setup.measure(&setup.intake.model, 0, watch)?;
+    let loss_before = choice::loss(&before.training);
+    let (model, standing) = setup.fit_head(before, watch)?;
+    if options.augment.is_none() && setup.flips_mislead(&model, &standing, watch)? {
+        watch(Event::Note(
+            "mirrored pictures are classed clearly worse, so flips are left out (`--augment` overrules this)",
+        ))?;
+        setup.plan.augment.flip = false;
+    }
+    let validation = standing.validation.clone().map(|verdict| verdict.evaluation);
+    let (loss, seconds) = (choice::loss(&standing.training), started.elapsed().as_secs_f64());
+    let start = Epoch { number: 0, loss, validation: validation.clone(), seconds };
+    watch(Event::Epoch(&start))?;
+
+    let (plan, skipped) = (setup.plan.clone(), setup.skipped.clone());
+    let mut result = Finetuned {
+        model: Model(model),
+        plan,
+        loss_before,
+        loss_after: loss,
+        validation,
+        epochs: vec![start],
+        kept_epoch: 0,
+        skipped,
+    };
+    if setup.plan.epochs > 0 {
+        setup.train(&mut result, Choice::new(standing), watch)?;
+    }
+    Ok(result)
+}
+
+impl Setup {
+    fn loss_samples(&self) -> Reader {
+        self.train.evenly(LOSS_SAMPLES, self.trainer.seed)
+    }
+
+    /// How `model` does after so many `epochs`.
+    fn measure(&self, model: &tenon_model::Model, epochs: usize, watch: Watch) -> Result<Standing> {
+        let mut on = |reader: &Reader| {
+            let verdict = self.judge.measure(model, reader, Stage::Evaluating, watch)?;
+            let loss = choice::loss(&verdict);
+            ensure!(loss.is_finite() || epochs > 0, Diverged, "the loss is {loss} before any training";
+                "check the data for NaNs, and that it is scaled as the model expects");
+            ensure!(loss.is_finite(), Diverged, "the loss is {loss} after epoch {epochs}"; "lower the learning rate, say to a tenth");
+            Ok(verdict)
+        };
+        Ok(Standing {
+            training: on(&self.loss_samples())?,
+            validation: self.validation.as_ref().map(on).transpose()?,
+        })
+    }
+
+    /// The model to start from: with its head fitted, unless that is no better.
+    fn fit_head(&self, before: Standing, watch: Watch) -> Result<(tenon_model::Model, Standing)> {
+        let model = &self.intake.model;
+        let (head, is_new) = match &self.plan.head {
+            HeadPlan::Replaced { head, .. } => (head, true),
+            HeadPlan::Kept { head, is_known: false } => (head, false),
+            _ => return Ok((model.clone(), before)),
+        };
+        if !is_new && evaluate::is_near_chance(&before.training.evaluation) {
+            let advice = evaluate::better_preprocessing(&self.judge, &self.intake, &self.train, watch)?;
+            advice.iter().try_for_each(|advice| watch(Event::Warning(advice)))?;
+        }
+        let is_frozen = crate::trainer::select::Selection::new(model, &self.trainer)?
+            .frozen
+            .iter()
+            .any(|frozen| frozen.name == head.weight);
+        if is_frozen || self.judge.scores.positions() > 1 || matches!(self.judge.task, Task::Positions { .. })
+        {
+            return Ok((model.clone(), before));
+        }
+        let fitted = head::fit(model, &self.judge, &self.train, self.trainer.seed, watch)?;
+        let after = self.measure(&fitted, 0, watch)?;
+        // What follows a head, such as a Tanh, can undo a fit that took it for the last layer.
+        let has_learnt = choice::loss(&after.training) < choice::loss(&before.training);
+        let was_unfit = evaluate::is_near_chance(&before.training.evaluation)
+            || after.validation.is_some()
+                && choice::loss(after.main()) < REFIT_GAIN * choice::loss(before.main());
+        if !has_learnt || !is_new && !was_unfit {
+            return Ok((model.clone(), before));
+        }
+        if !is_new {
+            watch(Event::Note("the model's own head does poorly on this data, so it was fitted anew"))?;
+        }
+        Ok((fitted, after))
+    }
+
+    /// Whether the classes depend on left and right, as digits and arrows do.
+    fn flips_mislead(&self, model: &tenon_model::Model, standing: &Standing, watch: Watch) -> Result<bool> {
+        if !self.plan.augment.flip || self.plan.epochs == 0 || standing.main().outcomes.is_empty() {
+            return Ok(false);
+        }
+        let is_large = |reader: &&Reader| reader.len() >= Some(LOSS_SAMPLES / 2);
+        let (mut reader, plain) = match (self.validation.as_ref().filter(is_large), &standing.validation) {
+            (Some(reader), Some(verdict)) => (reader.clone(), verdict),
+            _ => (self.loss_samples(), &standing.training),
+        };
+        reader.options.augment = Augment { flip: true, crop: false };
+        let mirrored = self.judge.measure(model, &reader, Stage::Evaluating, watch)?;
+        Ok(choice::merit(&mirrored) < choice::merit(plain) - FLIP_COST
+            && choice::is_clearly_worse(&mirrored, plain))
+    }
+
+    fn with_batch_norm(&self, model: &tenon_model::Model, watch: Watch) -> Result<tenon_model::Model> {
+        let names = self.norms.names();
+        if names.is_empty() {
+            return Ok(model.clone());
+        }
+        let mut statistics = Statistics::new(model, names, self.trainer.threads)?;
+        let samples = self.train.randomly(STATISTICS_SAMPLES, self.trainer.seed);
+        samples.for_each(Stage::Statistics, watch, |step| statistics.add(&step.feeds))?;
+        norms::with_momentum(
+            &model.restore_batch_norm(&statistics.finish())?,
+            self.plan.steps * self.plan.epochs,
+        )
+    }
+
+    fn train(&self, result: &mut Finetuned, mut choice: Choice, watch: Watch) -> Result<()> {
+        let Plan { epochs, steps, lr, .. } = self.plan;
+        let mut trainer = Trainer::new(&Model(self.with_batch_norm(&result.model.0, watch)?), &self.trainer)?;
+        let (reader, mut step) = (self.steps(), 0..);
+        for number in 1..=epochs {
+            let mut epoch = trainer.epoch(
+                &reader,
+                Stage::Training { epoch: number, epochs },
+                watch,
+                |trainer, targets| {
+                    trainer.set_lr(
+                        lr * schedule::share(step.next().unwrap_or_default(), steps.saturating_mul(epochs)),
+                    )?;
+                    self.judge.encode(targets)
+                },
+            )?;
+            let model = trainer.model()?.0.fold_batch_norm(true)?;
+            let standing = self.measure(&model, number, watch)?;
+            epoch.validation = standing.validation.clone().map(|verdict| verdict.evaluation);
+            watch(Event::Epoch(&epoch))?;
+            if choice.admits(&standing) {
+                (result.model, result.kept_epoch) = (Model(model), number);
+                (result.loss_after, result.validation) =
+                    (choice::loss(&standing.training), epoch.validation.clone());
+            }
+            result.epochs.push(epoch);
+        }
+        if result.kept_epoch == 0 {
+            watch(Event::Warning(
+                "every epoch made the model clearly worse, so none is kept; try a lower `--lr`, or `--augment none`",
+            ))?;
+        }
+        Ok(())
+    }
+}

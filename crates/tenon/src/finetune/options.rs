@@ -1,0 +1,95 @@
+//! What a user may decide about fine-tuning.
+
+use std::fmt;
+use std::str::FromStr;
+
+use tenon_data::Augment;
+use tenon_tensor::{Error, Result, bail, ensure};
+
+use crate::optim::{Adam, Optimizer, Sgd};
+use crate::{ImageOptions, Loss};
+
+/// How [`finetune`](crate::finetune) trains. Whatever is left out is chosen from the model and the data.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct FinetuneOptions {
+    /// How pictures are prepared.
+    pub image: ImageOptions,
+    /// How many times to go through the data. With 0, only the head is fitted.
+    pub epochs: Option<usize>,
+    /// The samples in a step.
+    pub batch_size: Option<usize>,
+    /// The learning rate at the end of the warm-up.
+    pub lr: Option<f64>,
+    /// How gradients change the weights.
+    pub optimizer: OptimizerKind,
+    /// What is minimised.
+    pub loss: Option<Loss>,
+    /// What stays as it is, as for a [trainer](crate::TrainerOptions::freeze).
+    pub freeze: Vec<String>,
+    /// Random changes to pictures.
+    pub augment: Option<Augment>,
+    /// The share of each class to validate on, if the data has no validation part.
+    pub val_split: Option<f64>,
+    /// Decides the split, the order, the augmentation and Dropout.
+    pub seed: u64,
+    /// How many threads to compute on; by default, one for each core.
+    pub threads: Option<usize>,
+}
+
+impl FinetuneOptions {
+    pub(super) fn check(&self) -> Result<()> {
+        ensure!(self.batch_size != Some(0), Input, "the batch size is 0"; "give at least 1");
+        let lr = self.lr.unwrap_or(1.0);
+        ensure!(lr > 0.0 && lr.is_finite(), Input, "the learning rate is {lr}"; "give a number above 0, such as 1e-4");
+        let share = self.val_split.unwrap_or(0.0);
+        ensure!((0.0..1.0).contains(&share), Input, "the validation split is {share}"; "give a number from 0 to below 1, such as 0.1");
+        Ok(())
+    }
+}
+
+/// An [`Optimizer`] with the usual settings.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum OptimizerKind {
+    /// With a momentum of 0.9.
+    Sgd,
+    /// With no weight decay.
+    Adam,
+    /// With a weight decay of 0.01.
+    #[default]
+    AdamW,
+}
+
+impl OptimizerKind {
+    pub(super) fn at(self, lr: f64) -> Optimizer {
+        match self {
+            Self::Sgd => Optimizer::Sgd(Sgd::new(lr, 0.9)),
+            Self::Adam => Optimizer::Adam(Adam::new(lr, 0.0)),
+            Self::AdamW => Optimizer::AdamW(Adam::new(lr, 0.01)),
+        }
+    }
+}
+
+impl FromStr for OptimizerKind {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Self> {
+        match &*name.to_lowercase() {
+            "sgd" => Ok(Self::Sgd),
+            "adam" => Ok(Self::Adam),
+            "adamw" => Ok(Self::AdamW),
+            _ => bail!(Input, "there is no optimiser `{name}`"; "use sgd, adam or adamw"),
+        }
+    }
+}
+
+impl fmt::Display for OptimizerKind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Sgd => "SGD",
+            Self::Adam => "Adam",
+            Self::AdamW => "AdamW",
+        })
+    }
+}

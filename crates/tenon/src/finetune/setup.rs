@@ -1,0 +1,221 @@
+//! Everything that is decided before the first weight changes.
+
+use tenon_data::metadata::{CLASSES, encode_classes};
+use tenon_data::{Augment, Broken};
+use tenon_model::{Model, Parameter};
+use tenon_tensor::{Result, bail};
+
+use super::norms::{self, Norms};
+use super::plan::Plan;
+use super::{FinetuneOptions, schedule, targets};
+use crate::data::{Samples, Source};
+use crate::evaluate::{self, Judge};
+use crate::event::{Event, Watch};
+use crate::intake::{Intake, Reader, cycled};
+use crate::task::{Scores, Task};
+use crate::trainer::select::Selection;
+use crate::{Trainer, TrainerOptions};
+
+const VAL_SPLIT: f64 = 0.1;
+const MAX_VALIDATION_SAMPLES: f64 = 5000.0;
+
+/// With fewer samples than this for each class, all are needed for training.
+const MIN_SAMPLES_TO_SPLIT: usize = 10;
+
+pub(super) struct Setup {
+    /// Its model has the new head, and the metadata.
+    pub(super) intake: Intake,
+    pub(super) judge: Judge,
+    /// The training samples, in order and unchanged.
+    pub(super) train: Reader,
+    pub(super) validation: Option<Reader>,
+    pub(super) norms: Norms,
+    pub(super) trainer: TrainerOptions,
+    pub(super) plan: Plan,
+    pub(super) skipped: Vec<Broken>,
+}
+
+impl Setup {
+    pub(super) fn new(
+        model: &Model,
+        source: &Source,
+        options: &FinetuneOptions,
+        watch: Watch,
+    ) -> Result<Self> {
+        refuse_quantised(model)?;
+        let (mut train, mut validation) = source.for_training()?;
+        let mut intake = Intake::new(&model.untie()?, &train, &options.image, watch)?;
+        let mut skipped = train.verify(&intake, watch)?;
+        if let Some(validation) = &mut validation {
+            skipped.extend(validation.verify(&intake, watch)?);
+        }
+        let scores = Scores::of(&intake, None)?;
+        let (mut task, census) = Task::of(&intake, &train, &scores, options.loss.as_ref(), watch)?;
+        let (model, head) = targets::fit_outputs(&intake.model, &scores, &mut task, &train, options.seed)?;
+        intake.model =
+            model.with_metadata(intake.preprocess.iter().flat_map(|preprocess| preprocess.to_metadata()));
+        if let Task::Classes(names, _) = &task {
+            intake.model = intake.model.with_metadata([(CLASSES, encode_classes(names))]);
+            train = train.with_classes(names)?;
+            validation = validation.map(|samples| samples.with_classes(names)).transpose()?;
+        }
+        let (train, validation) = split(train, validation, options, watch)?;
+        let classes = class_counts(&task, &train);
+        let scores = Scores::of(&intake, None)?;
+        let loss = options
+            .loss
+            .clone()
+            .filter(|loss| *loss != crate::Loss::default() || !matches!(task, Task::Positions { .. }));
+        let counts: Vec<_> = classes.iter().map(|&(_, count)| count).collect();
+        let loss = loss.unwrap_or_else(|| task.loss(&scores));
+        let loss = if counts.is_empty() { loss } else { targets::balanced(loss, &counts) };
+
+        let (samples, batch_size, steps) = match (train.dataset(), &census) {
+            (None, Some(census)) => (census.samples, census.samples.div_ceil(census.batches), census.batches),
+            (dataset, _) => {
+                let samples = dataset.map_or(1, |dataset| dataset.len());
+                let batch_size = batch_size(&intake, samples, options, watch)?;
+                (samples, batch_size, (samples / batch_size).max(1))
+            }
+        };
+        let mut trainer = TrainerOptions {
+            loss: loss.clone(),
+            class_axis: Some(scores.class_axis),
+            freeze: options.freeze.clone(),
+            freeze_statistics: batch_size < norms::MIN_BATCH,
+            seed: options.seed,
+            threads: options.threads,
+            ..TrainerOptions::default()
+        };
+        let selection = Selection::new(&intake.model, &trainer)?;
+        let norms =
+            if trainer.freeze_statistics { Norms::default() } else { Norms::choose(&intake, &selection)? };
+        let lr = match options.lr {
+            Some(lr) => lr,
+            None => {
+                let sensitivity = schedule::sensitivity(&intake.model, &selection.trained)?;
+                schedule::rate(sensitivity, options.optimizer, !norms.names().is_empty(), batch_size)
+            }
+        };
+        trainer.optimizer = options.optimizer.at(lr);
+        let count = |parameters: &[Parameter]| {
+            parameters.iter().map(|parameter| parameter.shape.iter().product::<usize>()).sum()
+        };
+        let trained: usize = count(&selection.trained);
+        let plan = Plan {
+            classes,
+            samples,
+            validation_samples: validation
+                .as_ref()
+                .and_then(Samples::dataset)
+                .map_or(0, |dataset| dataset.len()),
+            preprocess: intake.preprocess,
+            augment: options
+                .augment
+                .or(Some(Augment { flip: true, crop: true }))
+                .filter(|_| intake.preprocess.is_some())
+                .unwrap_or_default(),
+            loss: loss.clone(),
+            optimizer: options.optimizer,
+            lr,
+            epochs: options.epochs.unwrap_or_else(|| schedule::epochs(steps)),
+            batch_size,
+            steps,
+            trained,
+            frozen: count(&selection.frozen),
+            working_bytes: 0,
+            weight_bytes: trained * size_of::<f32>() * trainer.optimizer.rule().variables(),
+            head,
+            frozen_patterns: options.freeze.clone(),
+            norms: (norms.restored.len(), norms.rebased.len()),
+        };
+        let reader =
+            |samples: &Samples| Reader::new(&intake, samples, evaluate::BATCH_SIZE.min(batch_size.max(4)));
+        let (mut train, validation) = (reader(&train), validation.as_ref().map(reader));
+        train.counted = Some(samples);
+        let judge = Judge { task, scores, loss: Some(loss), threads: options.threads };
+        let mut setup = Self { intake, judge, train, validation, norms, trainer, plan, skipped };
+        setup.plan.working_bytes = setup.working_bytes()?;
+        Ok(setup)
+    }
+
+    /// The batches of training.
+    pub(super) fn steps(&self) -> Reader {
+        let mut reader = self.train.randomly(usize::MAX, self.trainer.seed);
+        (reader.options.batch_size, reader.options.augment) = (self.plan.batch_size, self.plan.augment);
+        // A few samples would give batch norm wild statistics, and the optimiser a wild step.
+        reader.options.drop_last = true;
+        reader
+    }
+
+    /// Compiles a step, which also finds whatever would stop one before any time is spent.
+    fn working_bytes(&self) -> Result<usize> {
+        let model = crate::Model(self.intake.model.restore_batch_norm(&self.norms.placeholders())?);
+        let step = self.steps().first()?;
+        let targets =
+            cycled(&self.judge.encode(&step.targets)?, self.intake.fixed_batch.unwrap_or(step.len()))?;
+        let (compiled, _) =
+            Trainer::new(&model, &self.trainer)?.prepare_step(step.feeds.into_iter().collect(), &targets)?;
+        Ok(compiled.executable.arena_bytes())
+    }
+}
+
+fn refuse_quantised(model: &Model) -> Result<()> {
+    let is_quantised = |op: &str| {
+        op.starts_with("QLinear")
+            || op.ends_with("Integer")
+            || ["DequantizeLinear", "QGemm", "MatMulNBits"].contains(&op)
+    };
+    let Some(node) = model.graph().nodes.iter().find(|node| is_quantised(&node.op_type)) else {
+        return Ok(());
+    };
+    bail!(Unsupported, "the model is quantised, as {} shows, and integer weights can't be fine-tuned", node.label();
+        "fine-tune the float model that it came from, and quantise the result");
+}
+
+fn split(
+    train: Samples,
+    validation: Option<Samples>,
+    options: &FinetuneOptions,
+    watch: Watch,
+) -> Result<(Samples, Option<Samples>)> {
+    let Some(dataset) = train.dataset().filter(|_| validation.is_none()) else {
+        if options.val_split.is_some_and(|share| share > 0.0) {
+            let reason =
+                if validation.is_some() { "has its own validation part" } else { "comes as batches" };
+            watch(Event::Warning(&format!("the validation split is ignored, because the data {reason}")))?;
+        }
+        return Ok((train, validation));
+    };
+    let classes = dataset.counts().iter().filter(|&&count| count > 0).count();
+    let is_tiny = dataset.len() < MIN_SAMPLES_TO_SPLIT * classes.max(2);
+    if is_tiny && options.val_split.is_none() {
+        watch(Event::Note(
+            "there are too few samples to hold some out for validation (`--val-split` does so anyway)",
+        ))?;
+        return Ok((train, None));
+    }
+    let usual = VAL_SPLIT.min(MAX_VALIDATION_SAMPLES / dataset.len() as f64);
+    let (rest, held_out) = dataset.split(options.val_split.unwrap_or(usual), options.seed)?;
+    Ok((Samples::Dataset(rest), (!held_out.is_empty()).then_some(Samples::Dataset(held_out))))
+}
+
+fn class_counts(task: &Task, train: &Samples) -> Vec<(String, usize)> {
+    let Task::Classes(names, counted) = task else { return Vec::new() };
+    let own = train.dataset().map(|dataset| dataset.counts()).filter(|counts| !counts.is_empty());
+    names
+        .iter()
+        .cloned()
+        .zip(own.unwrap_or_else(|| counted.clone()).into_iter().chain(std::iter::repeat(0)))
+        .collect()
+}
+
+fn batch_size(intake: &Intake, samples: usize, options: &FinetuneOptions, watch: Watch) -> Result<usize> {
+    let Some(fixed) = intake.fixed_batch else {
+        return Ok(options.batch_size.unwrap_or_else(|| schedule::batch_size(samples)).min(samples));
+    };
+    if options.batch_size != Some(fixed) {
+        watch(Event::Warning(&format!("the model's batch size can't be freed, so it stays at {fixed}")))?;
+    }
+    Ok(fixed)
+}

@@ -1,0 +1,174 @@
+//! Fitting a model and its data to each other.
+
+mod guess;
+mod pictures;
+mod reader;
+mod size;
+
+use tenon_data::{Preprocess, take_rows};
+use tenon_lower::Lowerer;
+use tenon_model::{Dim, Model, ValueType};
+use tenon_tensor::{Data, Result, Tensor, TensorType, bail, error};
+
+pub use self::pictures::ImageOptions;
+pub(crate) use self::reader::Reader;
+use crate::data::Samples;
+use crate::event::Watch;
+use crate::feeds::{self, NamedFeeds, quoted};
+use crate::loss::is_alike;
+use crate::survey::{self, Survey};
+
+/// A batch size to try a model at. One or two can pass by luck.
+const TRIAL_BATCH: usize = 3;
+
+/// A model that takes the data's picture size and, if it can be made to, any batch size.
+#[derive(Clone)]
+pub(crate) struct Intake {
+    pub(crate) model: Model,
+    pub(crate) preprocess: Option<Preprocess>,
+    /// The only batch size that it takes, if it could not be freed.
+    pub(crate) fixed_batch: Option<usize>,
+    /// Feeds that it takes.
+    pub(crate) example: NamedFeeds,
+}
+
+impl Intake {
+    pub(crate) fn new(model: &Model, samples: &Samples, image: &ImageOptions, watch: Watch) -> Result<Self> {
+        if samples.dataset().is_some_and(|dataset| dataset.has_pictures()) {
+            return Self::for_pictures(model, image, true, watch);
+        }
+        Lowerer::new(model.clone()).check_supported()?;
+        if *image != ImageOptions::default() {
+            watch(crate::Event::Warning("the image options are ignored, because the data holds arrays"))?;
+        }
+        let bare = Self { model: model.clone(), preprocess: None, fixed_batch: None, example: Vec::new() };
+        let example = Reader::new(&bare, samples, TRIAL_BATCH).first()?.feeds;
+        Self { example, ..bare }.freed()
+    }
+
+    /// With `is_classifier`, a size is refused unless it gives one row of scores for each picture.
+    pub(crate) fn for_pictures(
+        model: &Model,
+        image: &ImageOptions,
+        is_classifier: bool,
+        watch: Watch,
+    ) -> Result<Self> {
+        Lowerer::new(model.clone()).check_supported()?;
+        let (model, preprocess) = pictures::resolve(model, image, is_classifier, watch)?;
+        let example = blank_pictures(&model, &preprocess, 1)?;
+        Self { model, preprocess: Some(preprocess), fixed_batch: None, example }.freed()
+    }
+
+    fn freed(mut self) -> Result<Self> {
+        match free_batch(&self.model, &self.example) {
+            Some(freed) => self.model = freed,
+            None => {
+                self.fixed_batch = Some(declared_batch(&self.model));
+                self.example = self.padded(&self.example)?;
+            }
+        }
+        feeds::check(&self.model, &self.example)?;
+        Ok(self)
+    }
+
+    /// The name of the first output that holds floats, and its type for the example.
+    pub(crate) fn scores(&self) -> Result<(String, TensorType)> {
+        scores(&self.model, &Survey::of(&self.model, &self.example)?)
+    }
+
+    /// A smaller batch, filled up to the fixed size with repeats of its samples.
+    pub(crate) fn padded(&self, feeds: &NamedFeeds) -> Result<NamedFeeds> {
+        self.fixed_batch.map_or_else(|| Ok(feeds.clone()), |batch| with_rows(feeds, batch))
+    }
+}
+
+fn scores(model: &Model, survey: &Survey) -> Result<(String, TensorType)> {
+    let typed = model.outputs().iter().filter_map(|output| survey.types.get_key_value(&output.name));
+    let found = typed.min_by_key(|(_, ty)| !ty.dtype.is_float());
+    match (found, survey.errors.first()) {
+        (_, Some(error)) => Err(error.clone()),
+        (Some((name, ty)), _) => Ok((name.clone(), ty.clone())),
+        (None, _) => bail!(Input, "none of the model's outputs is a tensor"; "cut it at its scores"),
+    }
+}
+
+/// The first input's batch size, or 1 if that is free.
+fn declared_batch(model: &Model) -> usize {
+    match model.inputs().first().map(|input| input.ty()) {
+        Some(ValueType::Tensor { shape: Some(dims), .. }) => {
+            if let Some(&Dim::Fixed(size)) = dims.first() {
+                size.max(1)
+            } else {
+                1
+            }
+        }
+        _ => 1,
+    }
+}
+
+/// The model for any batch size, if it can be made so and then gives a row for each sample.
+pub(crate) fn free_batch(model: &Model, like: &NamedFeeds) -> Option<Model> {
+    let trial = with_rows(like, TRIAL_BATCH).ok()?;
+    let works = |model: &Model| {
+        let scores = feeds::check(model, &trial).and_then(|()| scores(model, &Survey::of(model, &trial)?));
+        scores.is_ok_and(|(_, ty)| ty.shape.first() == Some(&TRIAL_BATCH))
+    };
+    if declared_batch(model) == 1 && works(model) {
+        return Some(model.clone());
+    }
+    survey::free_batch(model, like).ok().filter(works)
+}
+
+/// `tensor` cut or repeated to `rows` along its first axis.
+pub(crate) fn cycled(tensor: &Tensor, rows: usize) -> Result<Tensor> {
+    match tensor.shape().first() {
+        Some(&own) if own != rows && own > 0 => {
+            take_rows(tensor, &(0..own).cycle().take(rows).collect::<Vec<_>>())
+        }
+        _ => Ok(tensor.clone()),
+    }
+}
+
+fn with_rows(feeds: &NamedFeeds, rows: usize) -> Result<NamedFeeds> {
+    feeds
+        .iter()
+        .map(|(name, data)| Ok((name.clone(), data.try_map(&mut |tensor| cycled(tensor, rows))?)))
+        .collect()
+}
+
+fn blank_pictures(model: &Model, preprocess: &Preprocess, batch: usize) -> Result<NamedFeeds> {
+    feeds_of(model, vec![(None, Tensor::zeros(tenon_tensor::DType::F32, &preprocess.shape(batch))?)])
+}
+
+/// A dataset's arrays as the model's inputs, in their types. One array for one input may have any name.
+pub(crate) fn feeds_of(model: &Model, arrays: Vec<(Option<String>, Tensor)>) -> Result<NamedFeeds> {
+    let inputs = model.inputs();
+    let feed = |input: &&tenon_model::ValueInfo| {
+        let is_only = inputs.len() == 1 && arrays.len() == 1;
+        let found = arrays.iter().find(|(name, _)| is_only || name.as_ref() == Some(&input.name));
+        let (_, array) = found.ok_or_else(|| {
+            let (own, wanted) = (
+                arrays.iter().flat_map(|(name, _)| name.as_deref()),
+                inputs.iter().map(|input| &*input.name),
+            );
+            error!(Input, "the data has no array `{}`, only {}", input.name, quoted(own);
+                "name the arrays as the model's inputs: {}", quoted(wanted))
+        })?;
+        Ok((input.name.clone(), Data::from(conformed(array, &input.ty())?)))
+    };
+    inputs.iter().map(feed).collect()
+}
+
+/// `array` in the declared type and, where that can't mix up its axes, in the declared rank.
+fn conformed(array: &Tensor, ty: &ValueType) -> Result<Tensor> {
+    let ValueType::Tensor { dtype, shape } = ty else { return Ok(array.clone()) };
+    let array = array.cast(*dtype)?;
+    let fixed = |dim: &Dim| if let Dim::Fixed(size) = dim { Some(*size) } else { None };
+    let declared: Option<Vec<usize>> =
+        shape.as_ref().and_then(|dims| dims.get(1..)?.iter().map(fixed).collect());
+    let (Some(declared), Some((&rows, sample))) = (declared, array.shape().split_first()) else {
+        return Ok(array);
+    };
+    let is_unambiguous = declared.len() == 1 || sample.len() == 1 || is_alike(&declared, sample);
+    Ok(array.reshape(&[&[rows], &declared[..]].concat()).ok().filter(|_| is_unambiguous).unwrap_or(array))
+}
