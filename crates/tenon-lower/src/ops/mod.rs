@@ -2,6 +2,7 @@
 
 mod activation;
 mod arithmetic;
+mod attention;
 mod cast;
 mod constant;
 mod container;
@@ -27,6 +28,7 @@ mod reduce;
 mod search;
 mod select;
 mod shape;
+mod transformer;
 mod window;
 
 pub use conv::conv_weight_order;
@@ -37,6 +39,7 @@ const FAMILIES: &[&[Operator]] = &[
     activation::OPERATORS,
     arithmetic::OPERATORS,
     cast::OPERATORS,
+    attention::OPERATORS,
     constant::OPERATORS,
     container::OPERATORS,
     control::OPERATORS,
@@ -61,6 +64,7 @@ const FAMILIES: &[&[Operator]] = &[
     search::OPERATORS,
     select::OPERATORS,
     shape::OPERATORS,
+    transformer::OPERATORS,
 ];
 
 pub(crate) fn all() -> impl Iterator<Item = &'static Operator> {

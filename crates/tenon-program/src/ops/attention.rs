@@ -107,11 +107,7 @@ impl Attention {
 
     /// The softmax of masked scores, in ordinary primitives.
     pub fn weights(self, scores: Value<'_>) -> Result<Value<'_>> {
-        if !self.zero_if_blind {
-            return scores.softmax(3, false);
-        }
-        let sees = scores.reduce(Reduction::Max, &[3])?.equal(f64::NEG_INFINITY)?.not()?;
-        scores.where_(sees, 0.0)?.softmax(3, false)?.where_(sees, 0.0)
+        if self.zero_if_blind { scores.softmax_or_zeros() } else { scores.softmax(3, false) }
     }
 
     /// Masks are seldom trained, so this spells the scores out. It is dead code otherwise.
@@ -207,6 +203,13 @@ impl Primitive for AttentionGrad {
 }
 
 impl Value<'_> {
+    /// Softmax along the last axis, where a row that is all -∞ gives zeros, and has a zero gradient.
+    pub(crate) fn softmax_or_zeros(self) -> Result<Self> {
+        let last = self.rank() - 1;
+        let sees = self.reduce(Reduction::Max, &[last])?.equal(f64::NEG_INFINITY)?.not()?;
+        self.where_(sees, 0.0)?.softmax(last, false)?.where_(sees, 0.0)
+    }
+
     /// `[batch, tokens, few heads, width]` with each head repeated in place, to make `heads` of them.
     pub fn repeat_heads(self, heads: usize) -> Result<Self> {
         let shape = self.shape();

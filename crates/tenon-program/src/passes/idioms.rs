@@ -25,12 +25,24 @@ pub(super) fn recognise<'g>(at: &Site<'_, 'g>) -> Rewritten<'g> {
 const MAX_DEPTH: usize = 4;
 
 /// The operands of the element-wise `op` that makes `value`.
-fn operands(value: Value<'_>, op: Elementwise) -> Option<Vec<Value<'_>>> {
+pub(super) fn operands(value: Value<'_>, op: Elementwise) -> Option<Vec<Value<'_>>> {
     value.producer().filter(|(found, _)| *found == Op::Elementwise(op)).map(|(_, inputs)| inputs)
 }
 
+/// The two operands of the `op` that makes `value`.
+pub(super) fn pair(value: Value<'_>, op: Binary) -> Option<[Value<'_>; 2]> {
+    operands(value, Elementwise::Binary(op))?.try_into().ok()
+}
+
+/// The other factor of `value = factor * number`, and the number, which is finite.
+pub(super) fn scaled(value: Value<'_>) -> Option<(Value<'_>, f64)> {
+    let (Op::Elementwise(Elementwise::Binary(op)), inputs) = value.producer()? else { return None };
+    let Product { coefficient, factors } = Product::of_step(op, inputs[0], inputs[1], 0)?;
+    (factors.len() == 1 && coefficient.is_finite()).then(|| (factors[0], coefficient))
+}
+
 /// Whether a constant is `expected`, as far as an exporter's digits go.
-fn is_near(value: f64, expected: f64) -> bool {
+pub(super) fn is_near(value: f64, expected: f64) -> bool {
     (value - expected).abs() <= 1e-6 * expected.abs()
 }
 
@@ -69,7 +81,7 @@ impl<'g> Product<'g> {
 }
 
 /// The other term of `value = term + number`, and the number.
-fn offset(value: Value<'_>) -> Option<(Value<'_>, f64)> {
+pub(super) fn offset(value: Value<'_>) -> Option<(Value<'_>, f64)> {
     let terms = operands(value, Elementwise::Binary(Binary::Add))?;
     [(0, 1), (1, 0)].into_iter().find_map(|(term, number)| Some((terms[term], terms[number].as_number()?)))
 }

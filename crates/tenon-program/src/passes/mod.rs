@@ -3,10 +3,12 @@
 //! A program to be differentiated goes through [`simplify`] first, so that its backward pass is born in the
 //! same layout and with the same fusions. Every program goes through [`optimise`] last.
 
+mod attention;
 mod idioms;
 mod layers;
 mod layout;
 mod maps;
+mod norms;
 mod rewrite;
 mod schedule;
 mod widen;
@@ -27,7 +29,7 @@ enum Stage {
 
 /// Makes a program cheaper, and leaves it differentiable. Half-precision outputs become `float32`.
 pub fn simplify(program: &Program) -> Result<Program> {
-    rewrite_layers(program, Stage::BeforeGradients)
+    rewrite(&rewrite_layers(program, Stage::BeforeGradients)?, attention::guard_softmax)
 }
 
 /// Makes a program ready for a memory plan and a back end.
@@ -37,7 +39,10 @@ pub fn optimise(program: &Program) -> Result<Program> {
 }
 
 fn rewrite_layers(program: &Program, stage: Stage) -> Result<Program> {
-    let program = rewrite(&widen::compute_halves_as_floats(program, stage)?, layout::sink_transposes)?;
+    let program = widen::compute_halves_as_floats(program, stage)?;
+    // These go first, as the transposes that they bring are to cancel with the exporter's.
+    let program = rewrite(&program, |at| norms::recognise(at).or_else(|| attention::recognise(at)))?;
+    let program = rewrite(&program, layout::sink_transposes)?;
     let program = rewrite(&program, |at| layout::drop_idle_transpose(at).or_else(|| idioms::recognise(at)))?;
-    rewrite(&program, |at| layers::fuse(at, stage))
+    rewrite(&program, |at| norms::absorb_affine(at).or_else(|| layers::fuse(at, stage)))
 }

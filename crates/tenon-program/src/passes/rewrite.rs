@@ -21,7 +21,12 @@ pub(super) type Rewritten<'g> = Option<Result<Value<'g>>>;
 impl<'g> Site<'_, 'g> {
     /// Whether this instruction is all that reads `value`, so that absorbing its producer repeats no work.
     pub(super) fn is_only_reader(&self, value: Value<'g>) -> bool {
-        self.uses.get(&value.id()) == Some(&1)
+        self.readers(value) == 1
+    }
+
+    /// How many times `value` is read.
+    pub(super) fn readers(&self, value: Value<'g>) -> usize {
+        self.uses.get(&value.id()).copied().unwrap_or(0)
     }
 
     /// The instruction again, on other inputs.
