@@ -58,6 +58,8 @@ impl<'g> Case<'g> {
         let (x, y) =
             (window.input_shape(batch, groups * inputs), window.output_shape(batch, groups * outputs));
         let w = self.weight(&[window.kernel(), vec![inputs, groups * outputs]].concat())?;
+        // Results near 1, as in a network, so that a clamp after them leaves their scale as it is.
+        let w = w.div(((window.taps() * inputs.max(outputs)) as f64).sqrt())?;
         let (conv, x_value, y_value) = (Convolution { window, groups }, self.input(&x)?, self.input(&y)?);
         let ((forward, forward_operands), (backward, backward_operands)) =
             (self.epilogue(&y)?, self.epilogue(&x)?);
