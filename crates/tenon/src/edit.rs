@@ -1,11 +1,11 @@
 //! Edits of a model, with the types that they need learnt by lowering.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use tenon_data::Preprocess;
 use tenon_data::metadata::{CLASSES, IMAGE_PREFIX};
 use tenon_model::{Dim, Node, ValueInfo, ValueType};
-use tenon_tensor::{Error, Result, ensure};
+use tenon_tensor::{Result, ensure};
 
 use crate::Model;
 use crate::feeds::{quoted, unknown_name};
@@ -56,7 +56,7 @@ impl Model {
     /// A batch size that the exporter baked in is freed. A shape that the graph can't take is an error.
     pub fn with_input_shape(&self, shapes: &[(String, Vec<Dim>)]) -> Result<Self> {
         // This checks the names and the ranks.
-        let declared = self.0.with_input_shape(shapes)?;
+        self.0.with_input_shape(shapes)?;
         let inputs = self.0.inputs();
         let old = |name: &str| {
             inputs.iter().find(|input| input.name == name).map_or(Vec::new(), |input| dims(input))
@@ -67,10 +67,8 @@ impl Model {
             old(name).iter().zip(new).take(axes).any(|(old, new)| old != new)
         };
         let freed = shapes.iter().any(changes_batch).then(|| self.with_free_batch().ok()).flatten();
-        let edited = match freed {
-            Some(freed) => freed.with_input_shape(&self.with_other_inputs(shapes, &freed))?,
-            None => declared,
-        };
+        let freed = freed.unwrap_or_else(|| self.0.clone());
+        let edited = freed.with_input_shape(&with_other_inputs(shapes, &freed))?;
 
         let learnt = Shapes::of(&edited)?;
         let advice = format!("the graph can't take this shape; it was made for {}", self.describe_inputs());
@@ -105,35 +103,16 @@ impl Model {
         )
     }
 
-    /// `shapes`, and the other inputs of `freed`, whose batch follows the one that was given.
-    fn with_other_inputs(
-        &self,
-        shapes: &[(String, Vec<Dim>)],
-        freed: &tenon_model::Model,
-    ) -> Vec<(String, Vec<Dim>)> {
-        let (mut all, mut renames) = (shapes.to_vec(), Vec::new());
-        let pairs = || self.0.inputs().into_iter().zip(freed.inputs());
-        for (before, after) in pairs() {
-            let given = shapes.iter().filter(|(name, _)| *name == before.name).flat_map(|(_, dims)| dims);
-            let axes = dims(before).into_iter().zip(dims(after)).zip(given);
-            renames.extend(axes.filter(|((old, free), _)| old != free).map(|((_, free), new)| (free, new)));
-        }
-        for (_, after) in pairs().filter(|(_, after)| shapes.iter().all(|(name, _)| *name != after.name)) {
-            let rename = |dim: Dim| {
-                renames.iter().find(|(free, _)| *free == dim).map_or(dim, |(_, new)| (*new).clone())
-            };
-            let new: Vec<_> = dims(after).into_iter().map(rename).collect();
-            all.extend((new != dims(after)).then(|| (after.name.clone(), new)));
-        }
-        all
-    }
-
     /// Fails if an edited model doesn't lower, unless the original didn't either.
-    fn refuse_new_failure(&self, edited: &Shapes) -> Result<(), Error> {
+    fn refuse_new_failure(&self, edited: &Shapes) -> Result<()> {
         let Some(failure) = edited.base().1.misfit() else { return Ok(()) };
         let original = Shapes::of(&self.0)?;
         let is_old = original.base().1.errors.iter().any(|old| old.message() == failure.message());
-        if is_old { Ok(()) } else { Err(failure.clone()) }
+        match edited.base().0.describe() {
+            _ if is_old => Ok(()),
+            sizes if sizes.is_empty() => Err(failure.clone()),
+            sizes => Err(failure.clone().at(format!("at {sizes}"))),
+        }
     }
 
     fn describe_inputs(&self) -> String {
@@ -182,6 +161,22 @@ impl Model {
     }
 }
 
+/// `shapes`, and the same change for the other inputs that share a named size with one of them.
+fn with_other_inputs(shapes: &[(String, Vec<Dim>)], model: &tenon_model::Model) -> Vec<(String, Vec<Dim>)> {
+    let given =
+        |input: &ValueInfo| shapes.iter().rfind(|(name, _)| *name == input.name).map(|(_, dims)| dims);
+    let changes =
+        model.inputs().into_iter().filter_map(|input| Some(dims(input).into_iter().zip(given(input)?)));
+    let renames: HashMap<Dim, &Dim> =
+        changes.flatten().filter(|(old, _)| matches!(old, Dim::Named(_))).collect();
+    let others = model.inputs().into_iter().filter(|input| given(input).is_none()).filter_map(|input| {
+        let new: Vec<_> =
+            dims(input).into_iter().map(|dim| renames.get(&dim).map_or(dim, |&new| new.clone())).collect();
+        (new != dims(input)).then(|| (input.name.clone(), new))
+    });
+    shapes.iter().cloned().chain(others).collect()
+}
+
 fn dims(info: &ValueInfo) -> Vec<Dim> {
     match info.ty() {
         ValueType::Tensor { shape: Some(dims), .. } => dims,
@@ -189,15 +184,19 @@ fn dims(info: &ValueInfo) -> Vec<Dim> {
     }
 }
 
-/// The values that depend on an input.
+/// The values that depend on what an input holds, and not merely on its shape.
 pub(crate) fn computed_values(model: &tenon_model::Model) -> HashSet<&str> {
     let mut computed: HashSet<&str> = model.inputs().into_iter().map(|input| input.name.as_str()).collect();
-    for node in &model.graph().nodes {
+    for node in model.graph().nodes.iter().filter(|node| !only_measures(node)) {
         if node.reads().into_iter().any(|name| computed.contains(name)) {
             computed.extend(node.outputs.iter().map(String::as_str).filter(|name| !name.is_empty()));
         }
     }
     computed
+}
+
+pub(crate) fn only_measures(node: &Node) -> bool {
+    node.is_standard() && matches!(node.op_type.as_str(), "Shape" | "Size")
 }
 
 fn declare_outputs(model: &tenon_model::Model, shapes: &Shapes) -> Result<tenon_model::Model> {

@@ -74,7 +74,8 @@ fn compare(arguments: &Arguments) -> Result<Diff> {
     let load = |path: &Path| arguments.shapes.apply(Model::load(path)?).at(|| path.display());
     let first = load(&arguments.first)?;
     match (&arguments.second, &arguments.expect) {
-        (_, Some(path)) => tenon::diff_recorded(&first, &read_npz(path)?, &options).at(|| path.display()),
+        (_, Some(path)) => tenon::diff_recorded(&first, &read_npz(path)?, &options)
+            .at(|| format!("{} against {}", arguments.first.display(), path.display())),
         (Some(path), None) => {
             let second = load(path)?;
             let batches =

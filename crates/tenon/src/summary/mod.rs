@@ -6,12 +6,13 @@ mod display;
 use std::collections::{BTreeMap, HashMap};
 
 use tenon_lower::Item;
-use tenon_model::{Node, ValueType};
+use tenon_model::Node;
 use tenon_program::plan::{self, Needs};
 use tenon_program::{Program, Source, passes};
 use tenon_tensor::{ErrorKind, Result};
 
 pub use self::constants::{Constant, Training};
+use crate::edit::{computed_values, only_measures};
 use crate::runtime::Runtime;
 use crate::survey::{self, Contents, Partial, Shapes};
 use crate::{Model, Port};
@@ -148,10 +149,6 @@ impl Layer {
         let (name, operator) = (node.name.clone(), node.op_type.clone());
         Self { name, operator, outputs: outputs.collect(), parameters: 0, flops: 0.0, is_folded: false }
     }
-
-    fn has_shape(&self) -> bool {
-        self.outputs.iter().all(|output| output.ty != ValueType::Unknown)
-    }
 }
 
 impl Summary {
@@ -174,7 +171,7 @@ impl Summary {
     }
 
     fn count_costs(&mut self, model: &tenon_model::Model, Partial { builder, items, .. }: &Partial<'_>) {
-        let computed = crate::edit::computed_values(model);
+        let computed = computed_values(model);
         let leaves = |name: &String| items.get(name).map(Item::leaves).unwrap_or_default();
         builder.with_program(|program| {
             // Nodes are lowered in order, so each owns the instructions up to the last of its results.
@@ -187,13 +184,8 @@ impl Summary {
                 let end = ends.fold(counted, usize::max);
                 let live = program.instructions[counted..end].iter().filter(|one| !program.is_fixed(one));
                 (layer.flops, counted) = (live.fold(0.0, |sum, one| sum + program.flops(one)), end);
-                let is_sizes = !made.is_empty() && made.iter().all(|info| info.fixed && !info.ty.is_empty());
-                let is_constant =
-                    layer.has_shape() && !node.outputs.iter().any(|name| computed.contains(name.as_str()));
-                layer.is_folded = node.op_type == "Constant"
-                    || is_sizes
-                        && (is_constant
-                            || made.iter().all(|info| info.ty.dtype.is_integer() || info.ty.len() == 1));
+                let is_computed = node.outputs.iter().any(|name| computed.contains(name.as_str()));
+                layer.is_folded = !is_computed && !made.is_empty() && made.iter().all(|info| info.fixed);
             }
         });
         if self.runs() {
@@ -215,9 +207,11 @@ impl Summary {
                 names.extend(graph.nodes.iter().flat_map(|inner| &inner.inputs).map(String::as_str));
                 graphs.extend(graph.nodes.iter().flat_map(Node::subgraphs));
             }
-            let only_measures = matches!(node.op_type.as_str(), "Shape" | "Size");
-            let count =
-                names.into_iter().filter(|_| !only_measures).filter_map(|name| waiting.remove(name)).sum();
+            let count = names
+                .into_iter()
+                .filter(|_| !only_measures(node))
+                .filter_map(|name| waiting.remove(name))
+                .sum();
             match node.outputs.first() {
                 Some(output) if layer.is_folded => *waiting.entry(output).or_default() += count,
                 _ => layer.parameters = count,

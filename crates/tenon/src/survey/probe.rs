@@ -54,32 +54,49 @@ pub(crate) struct Probe {
 impl Probe {
     /// Tries likely sizes until the model takes them, and otherwise keeps those that got furthest.
     pub(crate) fn fitting(runtime: &Runtime, batch: usize) -> Result<(Self, Survey)> {
-        let first = Self::new(runtime);
-        let mut tried: Vec<Self> = Vec::new();
         let mut best: Option<(Self, Survey)> = None;
-        for (side, length) in stored_size(runtime.model()).into_iter().chain(SIDES.into_iter().zip(LENGTHS)) {
-            for channels in [3, 1] {
-                let probe = first.resized(|free| match free.role {
+        for probe in Self::new(runtime).candidates(runtime.model(), batch) {
+            let survey = probe.survey(runtime, Contents::Blank)?;
+            if survey.misfit().is_none() {
+                return Ok((probe, survey));
+            }
+            if best.as_ref().is_none_or(|(_, best)| survey.types.len() > best.types.len()) {
+                best = Some((probe, survey));
+            }
+        }
+        best.map_or_else(|| bail!(Internal, "no size was tried"), Ok)
+    }
+
+    fn candidates(&self, model: &Model, batch: usize) -> Vec<Self> {
+        // A free axis may have to match one that the first input fixes.
+        let fixed = |axis: usize| match dims_of(&self.inputs.first()?.1).get(axis) {
+            Some(&Dim::Fixed(size)) => Some(size),
+            _ => None,
+        };
+        let usual = SIDES.into_iter().zip(LENGTHS);
+        let sizes =
+            stored_size(model).into_iter().chain(usual).chain(fixed(1).map(|length| (SIDES[0], length)));
+        let mut candidates = Vec::new();
+        for (side, length) in sizes {
+            for (batch, channels) in
+                [batch, fixed(0).unwrap_or(batch)].into_iter().flat_map(|one| [(one, 3), (one, 1)])
+            {
+                let probe = self.resized(|free| match free.role {
                     Role::Batch => batch,
                     Role::Channels => channels,
                     Role::Side => side,
                     Role::Length => length,
                     Role::Past => 0,
                 });
-                if tried.contains(&probe) {
-                    continue;
-                }
-                let survey = probe.survey(runtime, Contents::Blank)?;
-                if survey.misfit().is_none() {
-                    return Ok((probe, survey));
-                }
-                tried.push(probe.clone());
-                if best.as_ref().is_none_or(|(_, best)| survey.types.len() > best.types.len()) {
-                    best = Some((probe, survey));
-                }
+                candidates.extend(Some(probe).filter(|probe| !candidates.contains(probe)));
             }
         }
-        best.map_or_else(|| bail!(Internal, "no size was tried"), Ok)
+        candidates
+    }
+
+    /// As in `batch = 1, height = 224`.
+    pub(crate) fn describe(&self) -> String {
+        self.free.iter().map(|free| format!("{} = {}", free.label, free.size)).collect::<Vec<_>>().join(", ")
     }
 
     /// As [`fitting`](Self::fitting), but it fails unless the model can run.
@@ -133,9 +150,8 @@ impl Probe {
         let Free { size, role, label, .. } = &self.free[index];
         let sizes = match role {
             Role::Batch | Role::Channels | Role::Past => vec![size + 1],
-            Role::Side | Role::Length => {
-                vec![size * 2, size + 32, size.div_ceil(2) + usize::from(*size == 1)]
-            }
+            // Not a multiple, which a Reshape with a -1 would take for a larger batch.
+            Role::Side | Role::Length => vec![size + 32, size + 64, size + 128, size.div_ceil(2).max(2)],
         };
         let is_one_of_a_kind = self.free.iter().filter(|free| free.role == *role).count() == 1;
         let moved = |to: usize, together: bool| {
