@@ -5,6 +5,7 @@
 mod commands;
 mod options;
 mod output;
+mod progress;
 
 use std::ffi::OsString;
 use std::panic::{AssertUnwindSafe, catch_unwind};

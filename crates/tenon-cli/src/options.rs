@@ -2,8 +2,8 @@
 
 use std::path::PathBuf;
 
-use tenon::{Dim, Model, Result, SessionOptions};
-use tenon_data::{Normalization, Preset, Resize, parse_size};
+use tenon::{Dim, Error, ErrorKind, ImageOptions, Model, Result, SessionOptions};
+use tenon_data::{Preset, Resize, parse_size};
 use tenon_tensor::{ensure, error};
 
 /// The model that a command works on.
@@ -17,6 +17,12 @@ pub(crate) struct ModelSource {
 impl ModelSource {
     pub(crate) fn load(&self) -> Result<Model> {
         Model::load(&self.path)
+    }
+
+    /// Names the file in an error that is the model's doing, rather than the data's.
+    pub(crate) fn blame(&self, error: Error) -> Error {
+        let is_own = matches!(error.kind(), ErrorKind::Model | ErrorKind::Unsupported);
+        if is_own { error.at(self.path.display()) } else { error }
     }
 }
 
@@ -78,13 +84,11 @@ pub(crate) struct Image {
 }
 
 impl Image {
-    /// What `--preprocess`, or `--mean` and `--std`, say, in the channel order of `--bgr`.
-    pub(crate) fn normalization(&self) -> Result<Option<Normalization>> {
-        match (self.preprocess.map(Normalization::from), self.mean.as_deref(), self.std.as_deref()) {
-            (Some(preset), ..) => Ok(Some(preset.with_bgr(preset.bgr || self.bgr))),
-            (None, None, None) => Ok(None),
-            (None, mean, std) => Normalization::custom(mean, std, self.bgr).map(Some),
-        }
+    pub(crate) fn options(&self) -> ImageOptions {
+        let mut options = ImageOptions::default();
+        (options.size, options.preset, options.resize) = (self.size, self.preprocess, self.resize);
+        (options.mean, options.std, options.bgr) = (self.mean.clone(), self.std.clone(), self.bgr);
+        options
     }
 }
 

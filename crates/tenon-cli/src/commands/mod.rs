@@ -3,8 +3,10 @@
 mod bench;
 mod diff;
 mod edit;
+mod eval;
 mod inspect;
 mod run;
+mod train;
 
 use tenon::Result;
 
@@ -14,8 +16,12 @@ use crate::Status;
 pub(crate) enum Command {
     /// Show a model's inputs, outputs, layers and size, and what Tenon can't run or train
     Inspect(inspect::Arguments),
-    /// Run a model on arrays
+    /// Run a model on pictures or arrays
     Run(run::Arguments),
+    /// Measure a model on labelled data
+    Eval(eval::Arguments),
+    /// Fine-tune a model on your data
+    Train(train::Arguments),
     /// Cut a model, replace its head or change its input shapes
     Edit(edit::Arguments),
     /// Find the first layer where two models part, or check one against recorded outputs
@@ -29,6 +35,8 @@ impl Command {
         match self {
             Self::Inspect(arguments) => inspect::run(&arguments).map(Status::from),
             Self::Run(arguments) => run::run(&arguments).map(Status::from),
+            Self::Eval(arguments) => eval::run(&arguments).map(Status::from),
+            Self::Train(arguments) => train::run(&arguments).map(Status::from),
             Self::Edit(arguments) => edit::run(&arguments).map(Status::from),
             Self::Diff(arguments) => diff::run(&arguments),
             Self::Bench(arguments) => bench::run(&arguments).map(Status::from),

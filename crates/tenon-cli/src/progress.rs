@@ -1,0 +1,151 @@
+//! Showing a long job's events on standard error: with a bar on a terminal, and as plain lines elsewhere.
+
+use std::io::{IsTerminal, stderr};
+use std::time::{Duration, Instant};
+
+use indicatif::{ProgressBar, ProgressStyle};
+use tenon::{Epoch, Evaluation, Event, Progress, Result, Stage};
+
+use crate::output;
+use crate::units::{count, duration, percent, three_digits};
+
+/// How often progress is printed where there is no terminal.
+const LINE_INTERVAL: Duration = Duration::from_secs(10);
+
+/// After so many broken pictures, the rest are only counted.
+const MAX_NAMED: usize = 50;
+
+const TEMPLATE: &str = "{prefix} {bar:20} {wide_msg}";
+
+pub(crate) struct Reporter {
+    bar: Option<ProgressBar>,
+    /// The stage in progress, how far it has come, and when it began.
+    current: Option<(Stage, usize, Instant)>,
+    last_line: Instant,
+    skipped: usize,
+    /// What a sample is called, in the plural.
+    noun: &'static str,
+}
+
+impl Reporter {
+    pub(crate) fn new() -> Self {
+        let style = ProgressStyle::with_template(TEMPLATE).ok();
+        let bar = style.filter(|_| stderr().is_terminal()).map(|style| ProgressBar::new(0).with_style(style));
+        Self {
+            bar: bar.filter(|bar| !bar.is_hidden()),
+            current: None,
+            last_line: Instant::now(),
+            skipped: 0,
+            noun: "images",
+        }
+    }
+
+    pub(crate) fn show(&mut self, event: Event<'_>) -> Result<()> {
+        match event {
+            Event::Note(text) => self.line(format!("note: {text}")),
+            Event::Warning(text) => self.line(format!("warning: {text}")),
+            Event::Skipped(broken) => {
+                self.skipped += 1;
+                match self.skipped.saturating_sub(MAX_NAMED) {
+                    0 => self.line(format!("warning: skipped {broken}")),
+                    1 => self.line("warning: further pictures that can't be read are only counted".into()),
+                    _ => {}
+                }
+            }
+            Event::Plan(plan) => {
+                self.noun = if plan.preprocess.is_some() { "images" } else { "samples" };
+                self.line(format!("{plan}\n"));
+            }
+            Event::Progress(progress) => self.advance(progress),
+            Event::Epoch(epoch) => self.line(epoch_line(epoch)),
+            _ => {}
+        }
+        Ok(())
+    }
+
+    /// How many pictures could not be read.
+    pub(crate) fn skipped(&self) -> usize {
+        self.skipped
+    }
+
+    fn line(&mut self, text: String) {
+        self.last_line = Instant::now();
+        match &self.bar {
+            Some(bar) => bar.suspend(|| output::note(text)),
+            None => output::note(text),
+        }
+    }
+
+    fn advance(&mut self, progress: Progress) {
+        let Progress { stage, done, total, .. } = progress;
+        let started = self.current.filter(|&(own, before, _)| own == stage && before <= done);
+        let started = started.map_or_else(Instant::now, |(_, _, started)| started);
+        self.current = Some((stage, done, started));
+        match &self.bar {
+            Some(bar) => {
+                bar.set_length(total.unwrap_or(usize::MAX) as u64);
+                bar.set_position(done as u64);
+                bar.set_prefix(stage.to_string());
+                bar.set_message(self.details(progress, started.elapsed()));
+            }
+            None if done > 0 && self.last_line.elapsed() >= LINE_INTERVAL => {
+                self.line(format!("{stage}: {}", self.details(progress, started.elapsed())));
+            }
+            None => {}
+        }
+    }
+
+    /// As in `640/1,792, loss 0.712, 98.1 images/s, 30.0 s left`. In training, the time is for all the epochs.
+    fn details(&self, Progress { stage, done, total, loss, .. }: Progress, elapsed: Duration) -> String {
+        let speed = Some(done as f64 / elapsed.as_secs_f64()).filter(|speed| speed.is_normal());
+        let passes = if let Stage::Training { epoch, epochs } = stage { epochs - epoch + 1 } else { 1 };
+        let left =
+            total.zip(speed).map(|(total, speed)| (total as f64 * passes as f64 - done as f64) / speed);
+        let parts = [
+            Some(total.map_or(count(done), |total| format!("{}/{}", count(done), count(total)))),
+            loss.map(|loss| format!("loss {}", figure(loss))),
+            speed.map(|speed| format!("{} {}/s", three_digits(speed), self.noun)),
+            left.and_then(|left| Duration::try_from_secs_f64(left.ceil()).ok())
+                .filter(|left| !left.is_zero())
+                .map(|left| format!("{} left", duration(left))),
+        ];
+        parts.into_iter().flatten().collect::<Vec<_>>().join(", ")
+    }
+}
+
+impl Drop for Reporter {
+    fn drop(&mut self) {
+        self.bar.iter().for_each(ProgressBar::finish_and_clear);
+    }
+}
+
+fn epoch_line(epoch: &Epoch) -> String {
+    let name = if epoch.number == 0 { "start".into() } else { format!("epoch {}", epoch.number) };
+    let validation =
+        epoch.validation.as_ref().map(|validation| format!("; validation {}", headline(validation)));
+    let time = duration(Duration::from_secs_f64(epoch.seconds));
+    format!("{name:<12}loss {}{} ({time})", figure(epoch.loss), validation.unwrap_or_default())
+}
+
+/// As in `loss 0.712, top-1 74.0%, balanced 73.1%`.
+pub(crate) fn headline(evaluation: &Evaluation) -> String {
+    let accuracy = evaluation.accuracy.as_ref();
+    let parts = [
+        evaluation.loss.map(|loss| format!("loss {}", figure(loss))),
+        accuracy.map(|accuracy| {
+            format!("top-1 {}, balanced {}", percent(accuracy.top1), percent(accuracy.balanced))
+        }),
+        accuracy.and_then(|accuracy| accuracy.miou).map(|miou| format!("mean IoU {}", percent(miou))),
+        evaluation.mae.map(|mae| format!("mean error {}", figure(mae))),
+    ];
+    parts.into_iter().flatten().collect::<Vec<_>>().join(", ")
+}
+
+/// A loss or an error, with at least three digits that count.
+pub(crate) fn figure(number: f64) -> String {
+    if number == 0.0 || (0.01..1e5).contains(&number) {
+        format!("{number:.4}")
+    } else {
+        format!("{number:.2e}")
+    }
+}
