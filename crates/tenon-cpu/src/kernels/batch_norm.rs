@@ -5,7 +5,7 @@ use tenon_tensor::Result;
 
 use super::{Choice, Kernel, Site, TASK_LEN, chosen};
 use crate::call::Call;
-use crate::simd::{Vector, dispatch, math, stretches};
+use crate::simd::{Lookahead, Vector, dispatch, math, stretches};
 use crate::workers::{Workers, steps};
 
 /// The rows that share one load of each channel's coefficients.
@@ -111,6 +111,12 @@ macro_rules! for_each_row {
     }};
 }
 
+/// A block is read across its rows, so the one that is some pages further on is fetched meanwhile.
+#[inline(always)]
+fn lookahead<V: Vector>(values: &[f32], block: &std::ops::Range<usize>, channels: usize) -> Lookahead {
+    Lookahead::new(values.as_ptr().wrapping_add(block.end + 1024), block.len(), channels.div_ceil(V::LANES))
+}
+
 /// Sums the differences from the first row, and their squares. A large mean then costs no precision.
 #[inline(always)]
 fn sum_deviations<V: Vector>(x: &[f32], sums: &mut [f32]) {
@@ -118,7 +124,9 @@ fn sum_deviations<V: Vector>(x: &[f32], sums: &mut [f32]) {
     let channels = sums.len() / 2;
     let (sums, squares) = sums.split_at_mut(channels);
     for block in steps(0..x.len(), ROWS * channels) {
+        let mut ahead = lookahead::<V>(x, &block, channels);
         for lanes in stretches::<V>(channels) {
+            ahead.advance();
             let (origin, mut sum, mut square) = (V::load(&x[lanes.clone()]), V::zero(), V::zero());
             for_each_row!(block, channels, lanes, |at| {
                 let deviation = V::load(&x[at]) - origin;
@@ -256,7 +264,9 @@ fn sum_gradients<V: Vector>(dy: &[f32], x: &[f32], known: Channels<'_>, sums: &m
     let channels = known.means.len();
     let (sums, moments) = sums.split_at_mut(channels);
     for block in steps(0..x.len(), ROWS * channels) {
+        let mut ahead = [lookahead::<V>(x, &block, channels), lookahead::<V>(dy, &block, channels)];
         for lanes in stretches::<V>(channels) {
+            ahead.iter_mut().for_each(Lookahead::advance);
             let ([gain, offset, mean], mut sum, mut moment) = (known.load::<V>(&lanes), V::zero(), V::zero());
             for_each_row!(block, channels, lanes, |at| {
                 let value = V::load(&x[at.clone()]);

@@ -53,6 +53,13 @@ impl<'a> Finish<'a> {
         }
     }
 
+    /// The bias of some channels, or zeros.
+    #[inline(always)]
+    pub(super) fn bias_of<V: Vector>(&self, channels: std::ops::Range<usize>) -> V {
+        // Loading from an empty slice would give zeros too, but a masked load from no page takes microcode.
+        if let Some(bias) = self.bias { V::load(&bias[channels]) } else { V::zero() }
+    }
+
     /// The bounds to clamp to in registers; infinite unless the activation is a clamp.
     #[inline(always)]
     pub(super) fn bounds(&self) -> (f32, f32) {

@@ -173,6 +173,32 @@ pub(crate) fn prefetch(_address: *const f32) {
     }
 }
 
+/// The floats in a cache line.
+pub(crate) const LINE: usize = 16;
+
+/// Prefetches a stretch of memory a little at a time, for a kernel whose own order of access the hardware
+/// can't foresee.
+pub(crate) struct Lookahead {
+    next: *const f32,
+    lines: usize,
+}
+
+impl Lookahead {
+    /// Covers `len` floats from `start`, which may lie anywhere, in so many calls of `advance`.
+    #[inline(always)]
+    pub(crate) fn new(start: *const f32, len: usize, steps: usize) -> Self {
+        Self { next: start, lines: len.div_ceil(LINE * steps.max(1)) }
+    }
+
+    #[inline(always)]
+    pub(crate) fn advance(&mut self) {
+        for _ in 0..self.lines {
+            prefetch(self.next);
+            self.next = self.next.wrapping_add(LINE);
+        }
+    }
+}
+
 /// The stretches of `0..len` that one vector each covers.
 #[inline(always)]
 pub(crate) fn stretches<V: Vector>(len: usize) -> impl Iterator<Item = std::ops::Range<usize>> {

@@ -9,7 +9,7 @@ use crate::call::Call;
 use crate::kernels::finish::{Finish, activate_in_place};
 use crate::kernels::reduce::sum_parts;
 use crate::kernels::{Choice, Kernel, Site, TASK_LEN, chosen};
-use crate::simd::{Vector, dispatch, math, stretches};
+use crate::simd::{Lookahead, Vector, dispatch, math, stretches};
 use crate::workers::{Shared, Workers, share, steps};
 
 /// The pixels of a strip. With the widest row of taps, they fit in sixteen registers.
@@ -83,6 +83,23 @@ impl<'a> Rows<'a> {
         }
     }
 
+    /// The calls of [`Lookahead::advance`] that a line makes: one for each strip and vector of channels.
+    #[inline(always)]
+    fn steps<V: Vector>(&self, pass: &Pass) -> usize {
+        pass.sweeps()[2].output.div_ceil(STRIP) * self.channels.div_ceil(V::LANES)
+    }
+
+    /// The lines that the next line will read, and this one doesn't.
+    #[inline(always)]
+    fn lookahead<V: Vector>(&self, pass: &Pass) -> Lookahead {
+        let last = self.rows[self.len.saturating_sub(1)].0;
+        Lookahead::new(
+            last.as_ptr_range().end,
+            last.len() * pass.sweeps()[1].stride.min(2),
+            self.steps::<V>(pass),
+        )
+    }
+
     /// Whether the strip from output `x` reads no padding.
     #[inline(always)]
     fn is_clear(&self, x: usize) -> bool {
@@ -146,11 +163,14 @@ impl Kernel for Depthwise {
         let (isa, channels, tasks) =
             (workers.isa, self.channels, out.len().div_ceil(TASK_LEN).min(self.passes[0].lines()));
         let operands = Operands { x: call.input(0), weights: call.input(1), out: Shared::new(out), finish };
-        // A task takes its lines of every pass, so that the pixels that they interleave are written together.
+        // A task takes the same lines of every pass, so that the pixels that they interleave are written together.
         workers.run(tasks, |task, _| {
             for pass in &self.passes {
                 let mut rows = Rows::new(pass, channels);
-                for line in share(pass.lines(), 1, tasks, task).map(|number| pass.line(number)) {
+                for line in share(self.passes[0].lines(), 1, tasks, task)
+                    .map(|number| self.passes[0].line(number))
+                    .filter(|&line| pass.has(line))
+                {
                     for_row_of_taps!(isa, pass, sweep_line(&operands, pass, line, &mut rows));
                     let Some(curve) = finish.curve() else { continue };
                     for first in (0..pass.sweeps()[2].output).map(|x| pass.target(line, x) * channels) {
@@ -174,13 +194,17 @@ fn sweep_line<'a, V: Vector, const TAPS: usize, const STRIDE: usize>(
     let (Operands { x, weights, out, finish }, channels) = (operands, rows.channels);
     let (pixel_step, (low, high)) = (pass.tracks[2].step * channels, finish.bounds());
     rows.find(pass, line, x, TAPS);
+    let (start, line_len) = (pass.target(line, 0) * channels, pass.sweeps()[2].output * pixel_step);
+    let next_line = out.pointer(start..start).wrapping_add(line_len * pass.tracks[1].step);
+    let mut ahead = [rows.lookahead::<V>(pass), Lookahead::new(next_line, line_len, rows.steps::<V>(pass))];
     for strip in steps(0..pass.sweeps()[2].output, STRIP) {
         let first = pass.target(line, strip.start) * channels;
         let touched = first..first + (strip.len() - 1) * pixel_step + channels;
         let (to, addend, is_clear) =
             (out.pointer(touched.clone()), finish.addend_at(*out, touched), rows.is_clear(strip.start));
         for lanes in stretches::<V>(channels) {
-            let mut sums = [V::load(finish.bias.map_or(&[], |bias| &bias[lanes.clone()])); STRIP];
+            ahead.iter_mut().for_each(Lookahead::advance);
+            let mut sums = [finish.bias_of::<V>(lanes.clone()); STRIP];
             // SAFETY: `CLEAR` is used only as `load` demands. The strip's pixels were checked to be in
             // bounds, and belong to this task alone.
             unsafe {
@@ -297,9 +321,12 @@ fn correlate_line<'a, V: Vector, const TAPS: usize, const STRIDE: usize>(
     rows: &mut Rows<'a>,
 ) {
     rows.find(pass, line, x, TAPS);
+    let mut ahead =
+        [rows.lookahead::<V>(pass), Lookahead::new(dy.as_ptr_range().end, dy.len(), rows.steps::<V>(pass))];
     for strip in steps(0..pass.sweeps()[2].output, STRIP) {
         let is_clear = rows.is_clear(strip.start);
         for lanes in stretches::<V>(rows.channels) {
+            ahead.iter_mut().for_each(Lookahead::advance);
             let mut gradients = [V::zero(); STRIP];
             for pixel in 0..STRIP {
                 if pixel < strip.len() {

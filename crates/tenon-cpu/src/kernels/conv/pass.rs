@@ -161,6 +161,11 @@ impl Pass {
         [number / height / depth, number / height % depth, number % height]
     }
 
+    /// Whether it writes this line. The first pass has every line that a later one has.
+    pub(super) fn has(&self, [_, z, y]: Line) -> bool {
+        z < self.tracks[0].sweep.output && y < self.tracks[1].sweep.output
+    }
+
     /// Cuts a range of its pixels into stretches of lines.
     #[inline]
     pub(super) fn stretches(&self, pixels: Range<usize>) -> impl Iterator<Item = (Line, Range<usize>)> {

@@ -6,7 +6,7 @@
 use super::Matrix;
 use crate::Isa;
 use crate::kernels::finish::{Finish, activate_in_place};
-use crate::simd::{Vector, dispatch, math, prefetch};
+use crate::simd::{LINE, Vector, dispatch, math, prefetch};
 use crate::workers::{Shared, share, steps};
 
 /// The rows of a tile. With its vectors, they fill the registers: 24 of 32, or 12 of 16.
@@ -82,6 +82,7 @@ impl Product<'_> {
             bias: finish.bias.map_or(std::ptr::null(), |bias| bias[..columns].as_ptr()),
             low,
             high,
+            ahead: std::ptr::null(),
             prefetch_step: 0,
         };
         dispatch!(isa, multiply(block, self.rows));
@@ -109,7 +110,8 @@ struct Block<'a> {
     bias: *const f32,
     low: f32,
     high: f32,
-    /// How many floats of the next block of `b` to prefetch for each step of depth.
+    /// What to prefetch meanwhile, and how many floats of it for each step of depth.
+    ahead: *const f32,
     prefetch_step: usize,
 }
 
@@ -125,9 +127,18 @@ fn multiply<V: Vector>(whole: Block<'_>, rows: usize) {
         for part in 0..parts {
             let depth = if parts == 1 { 0..whole.depth } else { share(whole.depth, 1, parts, part) };
             let (is_first, is_last) = (part == 0, part + 1 == parts);
+            let (a, width) = (whole.a.wrapping_add(depth.start * whole.a_column), vectors * V::LANES);
+            let b = whole.b.wrapping_add(columns.start * whole.depth + depth.start * width);
+            // The tiles share out the fetching of the next block: of `b`, whose panels follow each other, or of an
+            // `a` that they read across its lines, which the hardware can't foresee.
+            let (ahead, ahead_step) =
+                match whole.a_row == 1 && whole.a_column < 2 * rows && columns.start == 0 {
+                    true => (a.wrapping_add(depth.len() * whole.a_column), whole.a_column),
+                    false => (b.wrapping_add(depth.len() * width), width),
+                };
             let block = Block {
-                a: whole.a.wrapping_add(depth.start * whole.a_column),
-                b: whole.b.wrapping_add(columns.start * whole.depth + depth.start * vectors * V::LANES),
+                a,
+                b,
                 depth: depth.len(),
                 columns: columns.len(),
                 out,
@@ -135,7 +146,8 @@ fn multiply<V: Vector>(whole: Block<'_>, rows: usize) {
                 bias: if is_first { offset(whole.bias, columns.start) } else { std::ptr::null() },
                 low: if is_last { whole.low } else { f32::NEG_INFINITY },
                 high: if is_last { whole.high } else { f32::INFINITY },
-                prefetch_step: (vectors * V::LANES).div_ceil(rows.div_ceil(TILE_ROWS)).min(16),
+                ahead,
+                prefetch_step: ahead_step.div_ceil(rows.div_ceil(TILE_ROWS)).min(LINE),
                 ..whole
             };
             match vectors {
@@ -151,9 +163,7 @@ fn multiply<V: Vector>(whole: Block<'_>, rows: usize) {
 /// All rows, against one block of one panel.
 #[inline(always)]
 fn tiles<V: Vector, const VECTORS: usize>(block: &Block<'_>, rows: usize) {
-    // The panels follow each other in memory, so the tiles share out the fetching of the next block.
-    let mut ahead = block.b.wrapping_add(block.depth * VECTORS * V::LANES);
-    let mut row = 0;
+    let (mut row, mut ahead) = (0, block.ahead);
     while row < rows {
         // Seven rows as four and three keep more sums in flight than as six and one.
         let count = match rows - row {

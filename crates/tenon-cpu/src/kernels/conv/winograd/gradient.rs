@@ -34,6 +34,7 @@ pub(in crate::kernels::conv) fn weight_gradient(site: &mut Site<'_>, geometry: &
         [plane_stride(block * width), plane_stride(block * isa.panel()), plane_stride(inputs * CHUNK)];
     site.thread_scratch = n * n * (strides[0] + strides[1]);
     site.scratch = tile_parts * chunks * n * n * strides[2];
+    let streams = super::streams(site.inputs()[0]);
     chosen(WeightGradient {
         n,
         inputs,
@@ -46,6 +47,7 @@ pub(in crate::kernels::conv) fn weight_gradient(site: &mut Site<'_>, geometry: &
         block,
         width,
         strides,
+        streams,
     })
 }
 
@@ -64,6 +66,7 @@ struct WeightGradient {
     width: usize,
     /// Of the planes of the patches, of the output's gradient, and of the sums.
     strides: [usize; 3],
+    streams: bool,
 }
 
 impl WeightGradient {
@@ -81,7 +84,7 @@ impl Kernel for WeightGradient {
 
     fn run(&self, call: &Call<'_>, workers: &mut Workers<'_>) -> Result<()> {
         let (&Self { n, inputs, outputs, width, strides, .. }, isa) = (self, workers.isa);
-        let (x, dy, scratch) = (call.input(0), call.input(1), call.scratch());
+        let (x, dy, scratch) = (call.input::<f32>(0), call.input::<f32>(1), call.scratch());
         let all_sums = Shared::new(scratch);
         workers.run(self.tile_parts * self.chunk_parts, |task, scratch| {
             let (part, (patches, gradients)) =
@@ -115,6 +118,14 @@ impl Kernel for WeightGradient {
                         ..Finish::default()
                     };
                     for position in 0..n * n {
+                        if panel.end == outputs && self.streams {
+                            for tile in
+                                share(tiles.len(), 1, n * n, position).map(|offset| tiles.end + offset)
+                            {
+                                self.source.prefetch(x.as_ptr(), tile, n);
+                                self.target.prefetch(dy.as_ptr(), tile, n - 2);
+                            }
+                        }
                         let a = Matrix::rows(&patches[position * strides[0]..], width).transposed();
                         let product = Product {
                             a,

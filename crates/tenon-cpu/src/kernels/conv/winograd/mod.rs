@@ -29,6 +29,12 @@ macro_rules! for_patch {
 
 use for_patch;
 
+/// Whether pictures are too large to be in a cache already, with few enough channels to prefetch whole tiles.
+fn streams(pictures: &tenon_tensor::TensorType) -> bool {
+    pictures.len() > 4 * crate::isa::l2_floats()
+        && pictures.shape.last().is_some_and(|&channels| channels <= 4 * CHUNK)
+}
+
 /// The patch size that should be fastest, unless the direct method should.
 ///
 /// Costs count the multiplications that could be done in the time. `weight_cost` is that of each

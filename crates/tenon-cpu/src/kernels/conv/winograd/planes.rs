@@ -6,7 +6,7 @@ use tenon_program::ops::Sweep;
 
 use super::transform::{self, Transform, both_axes};
 use crate::kernels::finish::Finish;
-use crate::simd::{Vector, math, stretches};
+use crate::simd::{Lookahead, Vector, math, stretches};
 use crate::workers::Shared;
 
 /// The distance between two planes of `len` floats. An odd number of cache lines spreads them over the sets.
@@ -91,6 +91,16 @@ impl Tiling {
         offsets
     }
 
+    /// Prefetches the pixels that a tile has and those before it don't. It may lie past the end.
+    pub(super) fn prefetch(&self, pictures: *const f32, tile: usize, n: usize) {
+        let [rows, columns] = self.locate(tile);
+        let fresh = n - self.step..n;
+        let Some(first) = columns[fresh.clone()].iter().flatten().next() else { return };
+        for row in rows[fresh].iter().flatten() {
+            Lookahead::new(pictures.wrapping_add(row + first), self.step * self.channels, 1).advance();
+        }
+    }
+
     /// The floats of the pictures up to and including that of `tile`.
     #[inline(always)]
     fn end(&self, tile: usize) -> usize {
@@ -158,7 +168,7 @@ pub(super) unsafe fn leave<V: Vector, const N: usize>(
         let [rows, columns] = tiling.locate(tile);
         for lanes in stretches::<V>(channels.len()) {
             let first = channels.start + lanes.start;
-            let bias = V::load(finish.bias.map_or(&[], |bias| &bias[first..][..lanes.len()]));
+            let bias = finish.bias_of::<V>(first..first + lanes.len());
             let square = both_axes::<V, transform::Output, N>(&collect::<V, N>(
                 &from[row * width + lanes.start..],
                 stride,

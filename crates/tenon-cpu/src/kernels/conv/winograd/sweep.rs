@@ -53,8 +53,20 @@ pub(in crate::kernels::conv) fn sweep(
     site.thread_scratch = n * n * (strides[0] + strides[1]);
     site.scratch = if fixed.is_some() { 0 } else { weights.len() };
     Finish::offer_in_place(epilogue, site);
-    let fixed = fixed.transpose()?;
-    chosen(Sweep { weights, fixed, source, target, tiles, tile_parts, chunk_parts, width, strides, epilogue })
+    let (fixed, streams) = (fixed.transpose()?, super::streams(site.inputs()[0]));
+    chosen(Sweep {
+        weights,
+        fixed,
+        source,
+        target,
+        tiles,
+        tile_parts,
+        chunk_parts,
+        width,
+        strides,
+        streams,
+        epilogue,
+    })
 }
 
 /// Transformed weights: for each chunk of output channels, a packed matrix for each position.
@@ -129,6 +141,7 @@ struct Sweep {
     width: usize,
     /// Of the input's planes, and of the products'.
     strides: [usize; 2],
+    streams: bool,
     epilogue: Epilogue,
 }
 
@@ -149,7 +162,7 @@ impl Kernel for Sweep {
             }
         };
         let (isa, x, finish, result) =
-            (workers.isa, call.input(0), Finish::of(self.epilogue, call, 2), call.output(0));
+            (workers.isa, call.input::<f32>(0), Finish::of(self.epilogue, call, 2), call.output::<f32>(0));
         let out = Shared::new(result);
         workers.run(self.tile_parts * self.chunk_parts, |task, scratch| {
             let tiles = share(self.tiles, TILE_ROWS, self.tile_parts, task % self.tile_parts);
@@ -162,6 +175,14 @@ impl Kernel for Sweep {
             for columns in steps(share(written, CHUNK, self.chunk_parts, task / self.tile_parts), CHUNK) {
                 let chunk = &weights[columns.start / CHUNK * self.weights.chunk_len()..];
                 for position in 0..n * n {
+                    // Memory is slow to answer, so ask for what the transforms will touch while the products run.
+                    if columns.start == 0 && self.streams {
+                        for tile in share(tiles.len(), 1, n * n, position).map(|offset| tiles.start + offset)
+                        {
+                            self.source.prefetch(x.as_ptr(), tile + tiles.len(), n);
+                            self.target.prefetch(out.pointer(0..0), tile, n - 2);
+                        }
+                    }
                     let (a, b) =
                         (Matrix::rows(&patches[position * in_stride..], *width), &chunk[position * plane..]);
                     let product = Product {

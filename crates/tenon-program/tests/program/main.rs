@@ -1,0 +1,5 @@
+//! Gradient rules, passes and the memory plan.
+
+mod gradients;
+mod passes;
+mod plan;
