@@ -49,6 +49,7 @@ pub use loss::{CrossEntropy, Loss};
 pub use model::{Model, Port};
 pub use session::{Session, SessionOptions};
 pub use summary::{Constant, HeadSummary, Layer, Summary, Training};
+pub use tenon_lower::operators;
 pub use tenon_model::{Dim, ValueType};
 pub use tenon_tensor::{DType, Data, Element, Error, ErrorKind, Nested, Number, Result, Tensor};
 pub use trainer::{Backward, Epoch, FitOptions, Trainer, TrainerOptions};

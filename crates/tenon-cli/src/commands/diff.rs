@@ -3,11 +3,12 @@
 use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
+use tenon::data::{Source, read_npz};
 use tenon::{Comparison, Diff, DiffOptions, Feeds, Model, Result, Tolerance};
-use tenon_data::read_npz;
 use tenon_tensor::{Context, error};
 
 use crate::options::{Compute, Format, Image, InputShapes, at_least_one};
+use crate::progress::Reporter;
 use crate::table::Table;
 use crate::{Status, output, units};
 
@@ -28,7 +29,7 @@ pub(crate) struct Arguments {
     /// How many samples of a dataset to use
     #[arg(long, value_name = "N", default_value_t = 16, value_parser = at_least_one)]
     samples: usize,
-    /// What the noise, or the choice of samples, follows from
+    /// What the noise follows from
     #[arg(long, value_name = "N", default_value_t = 0)]
     seed: u64,
     /// The relative tolerance
@@ -86,8 +87,17 @@ fn compare(arguments: &Arguments) -> Result<Diff> {
     }
 }
 
-fn batches(model: &Model, path: &Path, _arguments: &Arguments) -> Result<Vec<Feeds>> {
-    Ok(vec![Feeds::from_arrays(model, &read_npz(path)?)])
+/// An `.npz` with no targets is one set of feeds, which need not have a batch.
+fn batches(model: &Model, path: &Path, arguments: &Arguments) -> Result<Vec<Feeds>> {
+    if path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("npz")) {
+        let arrays = read_npz(path)?;
+        let is_input = model.inputs().iter().any(|input| input.name == "y");
+        if is_input || arrays.iter().all(|(name, _)| name != "y") {
+            return Ok(vec![Feeds::from_arrays(model, &arrays)]);
+        }
+    }
+    let (image, mut reporter) = (arguments.image.options(), Reporter::new());
+    Source::open(path)?.feeds_for(model, arguments.samples, &image, |event| reporter.show(event))
 }
 
 /// The value where they part, and the outputs.

@@ -1,5 +1,5 @@
 use crate::build::shared;
-use crate::folder::{Folder, floats};
+use crate::folder::{CLASSIFIER, Folder, floats};
 
 const CHAIN: &str = "in x [2,3]; out y [2,3]; floats k [2]; a = Relu x; b = Mul a k; c = Neg b; y = Tanh c";
 
@@ -29,6 +29,20 @@ fn runs_on_the_given_data() {
         folder.npz("data.npz", &[("x", floats(&[2, 3], &[value; 6]))]);
         folder.json("diff m.onnx other.onnx --data data.npz", status);
     }
+}
+
+#[test]
+fn runs_on_a_folder_of_pictures() {
+    let folder = Folder::with(CLASSIFIER);
+    folder.model("other.onnx", &CLASSIFIER.replace("Relu", "Tanh"));
+    for (class, level) in [("dark", 20), ("light", 230)] {
+        std::fs::create_dir_all(folder.path("data").join(class)).unwrap();
+        tenon_data::write_grey_png(&folder.path("data").join(class).join("1.png"), (4, 4), &[level; 16])
+            .unwrap();
+    }
+    let found = folder.json("diff m.onnx other.onnx --data data --preprocess unit", 1);
+    assert_eq!(found["first"]["node"], "node `relu_node` (Relu)");
+    assert_eq!(found["outputs"][0]["elements"], 2 * 5);
 }
 
 #[test]

@@ -1,6 +1,7 @@
 //! Finding where two models part, and checking one against recorded outputs.
 
 mod compare;
+mod samples;
 
 use std::collections::HashSet;
 

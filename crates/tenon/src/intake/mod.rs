@@ -93,7 +93,7 @@ fn scores(model: &Model, survey: &Survey) -> Result<(String, TensorType)> {
 }
 
 /// The first input's batch size, or 1 if that is free.
-fn declared_batch(model: &Model) -> usize {
+pub(crate) fn declared_batch(model: &Model) -> usize {
     match model.inputs().first().map(|input| input.ty()) {
         Some(ValueType::Tensor { shape: Some(dims), .. }) => {
             if let Some(&Dim::Fixed(size)) = dims.first() {
