@@ -1,5 +1,6 @@
 //! The kernels, and the choice of one for each instruction.
 
+mod attention;
 mod batch_norm;
 mod conv;
 mod copy;
@@ -7,9 +8,11 @@ mod fallback;
 mod finish;
 mod gemm;
 mod index;
+mod layer_norm;
 mod map;
 mod matmul;
 mod pool;
+mod recurrent;
 mod reduce;
 mod softmax;
 mod strided;
@@ -142,14 +145,20 @@ pub(crate) fn choose(site: &mut Site<'_>) -> Result<Box<dyn Kernel>> {
         Op::Gather(op) => index::gather(site, op),
         Op::Map(op) => map::choose(site, op),
         Op::Random(op) => index::random(op),
+        Op::Recurrent(op) => recurrent::forward(site, *op),
+        Op::RecurrentGrad(op) => recurrent::gradient(site, op.0),
         Op::Scatter(op) => index::scatter(site, op),
         Op::Update(rule) => update::choose(site, *rule),
         _ if !site.is_plain_float() => Ok(None),
+        Op::Attention(op) => attention::forward(site, *op),
+        Op::AttentionGrad(op) => attention::gradient(site, op.0),
         Op::BatchNorm(op) => batch_norm::forward(site, op),
         Op::BatchNormGrad(op) => batch_norm::gradient(site, op),
         Op::Conv(op) => conv::forward(site, &op.conv, op.epilogue),
         Op::ConvDataGrad(op) => conv::data_gradient(site, &op.conv, op.epilogue),
         Op::ConvWeightGrad(op) => conv::weight_gradient(site, &op.conv),
+        Op::LayerNorm(op) => layer_norm::forward(*op),
+        Op::LayerNormGrad(op) => layer_norm::gradient(site, op.0),
         Op::MatMul(op) => matmul::choose(site, op),
         Op::Pool(op) => pool::forward(site, op),
         Op::PoolGrad(op) => pool::gradient(site, &op.0),

@@ -187,7 +187,7 @@ impl Primitive for AttentionGrad {
             for (key, weight) in weights {
                 (0..value_width).for_each(|at| dv[key * value_width + at] += weight * dy[at]);
                 let dproduct =
-                    if is_swallowed { 0.0 } else { self.0.scale.0 * weight * (dweight(key) - shared) };
+                    if is_swallowed { 0.0 } else { self.0.scale.0 } * weight * (dweight(key) - shared);
                 for at in 0..width {
                     dq[query * width + at] += dproduct * k[key * width + at];
                     dk[key * width + at] += dproduct * q[query * width + at];

@@ -2,6 +2,7 @@
 
 mod heavy;
 mod light;
+mod sequence;
 
 use std::collections::BTreeSet;
 
