@@ -6,6 +6,20 @@ use tenon_tensor::{DType, Error, Result, Tensor, error};
 
 use crate::node::Node;
 
+const NUMBER: &str = "a number";
+const LIST: &str = "a list";
+
+/// What an attribute holds, if anything.
+fn kind_of(attribute: &Attribute) -> Option<&'static str> {
+    // Some writers fill every field with its default.
+    let kinds = [
+        (attribute.ints.len() + attribute.floats.len() + attribute.strings.len() > 0, LIST),
+        (attribute.s.as_ref().is_some_and(|text| !text.is_empty()), "text"),
+        (attribute.i.is_some_and(|int| int != 0) || attribute.f.is_some_and(|float| float != 0.0), NUMBER),
+    ];
+    kinds.into_iter().find_map(|(holds, kind)| holds.then_some(kind))
+}
+
 impl<'g> Node<'g> {
     /// An attribute, or what the enclosing function's caller gave for it.
     pub(crate) fn attribute(&self, name: &str) -> Option<&'g Attribute> {
@@ -16,6 +30,15 @@ impl<'g> Node<'g> {
         self.environment.arguments.as_ref()?.get(attribute.ref_attr_name.as_str()).copied()
     }
 
+    /// An attribute that must be of one kind. Another kind would otherwise pass for zero or for empty.
+    fn attribute_of(&self, name: &str, wanted: &str) -> Option<&'g Attribute> {
+        let found = self.attribute(name)?;
+        if let Some(kind) = kind_of(found).filter(|&kind| kind != wanted) {
+            self.engine.mistyped.set(Some(error!(Model, "its `{name}` is {kind}, but must be {wanted}")));
+        }
+        Some(found)
+    }
+
     /// The value of an attribute that has no default.
     pub(crate) fn required<T>(&self, name: &str, read: impl FnOnce(&Self, &str) -> Option<T>) -> Result<T> {
         read(self, name).ok_or_else(|| missing(name))
@@ -23,7 +46,8 @@ impl<'g> Node<'g> {
 
     /// Some writers leave a zero out, so an attribute with no value is zero.
     pub(crate) fn int(&self, name: &str) -> Option<i64> {
-        self.attribute(name).map(|found| found.i.or(found.f.map(|float| float as i64)).unwrap_or(0))
+        self.attribute_of(name, NUMBER)
+            .map(|found| found.i.or(found.f.map(|float| float as i64)).unwrap_or(0))
     }
 
     pub(crate) fn int_or(&self, name: &str, default: i64) -> i64 {
@@ -35,7 +59,7 @@ impl<'g> Node<'g> {
     }
 
     pub(crate) fn float(&self, name: &str) -> Option<f64> {
-        self.attribute(name)
+        self.attribute_of(name, NUMBER)
             .map(|found| found.f.map(f64::from).or(found.i.map(|int| int as f64)).unwrap_or(0.0))
     }
 
@@ -45,7 +69,7 @@ impl<'g> Node<'g> {
     }
 
     pub(crate) fn ints(&self, name: &str) -> Option<&'g [i64]> {
-        self.attribute(name).map(|found| found.ints.as_slice())
+        self.attribute_of(name, LIST).map(|found| found.ints.as_slice())
     }
 
     pub(crate) fn text(&self, name: &str) -> Option<String> {

@@ -29,6 +29,8 @@ pub(crate) struct Engine<'g> {
     bindings: HashMap<String, Item<'g>>,
     frames: RefCell<Vec<Frame<'g>>>,
     visited: Cell<usize>,
+    /// Set when an attribute is read as a kind that it isn't, to fail the node that is being lowered.
+    pub(crate) mistyped: Cell<Option<Error>>,
 }
 
 /// The names of one graph or function body.
@@ -58,6 +60,7 @@ impl<'g> Engine<'g> {
             streams: RefCell::default(),
             frames: RefCell::default(),
             visited: Cell::default(),
+            mistyped: Cell::default(),
         })
     }
 
@@ -222,7 +225,8 @@ impl<'g> Engine<'g> {
         tenon_program::interrupt::check()?;
         let (label, outer) = (proto.label(), self.builder.origin());
         self.builder.set_origin(Origin { node: label.as_str().into(), ..outer });
-        let results = self.lower_node(proto).at(|| label);
+        let results = self.lower_node(proto);
+        let results = self.mistyped.take().map_or(results, Err).at(|| label);
         self.builder.set_origin(outer);
         if let Some(frame) = self.frames.borrow_mut().last_mut() {
             for (name, item) in proto.outputs.iter().zip(results?) {

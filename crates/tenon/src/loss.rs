@@ -76,6 +76,7 @@ impl Loss {
     ) -> Result<Lowered<'g>> {
         let ty = output.ty();
         ensure!(ty.dtype.is_float(), Input, "the model's first output is {ty}, but a loss needs floats"; "cut it at its scores");
+        ensure!(targets.dtype() != DType::String, Input, "the targets are strings"; "give class numbers");
         ensure!(!ty.is_empty(), Input, "the batch is empty"; "give at least one sample");
         let mean = |terms: Value<'g>| terms.total()?.div(terms.len() as f64);
         let value = match self {
