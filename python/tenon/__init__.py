@@ -1,10 +1,24 @@
 """Open any ONNX model, cut it, train it, shrink it and ship it."""
 
-from tenon import _native, backend, losses, optim
+from tenon import _native, backend, data, losses, optim
 from tenon._errors import Error
 from tenon._model import Model, load
+from tenon._recipes import evaluate, finetune
 from tenon._session import Session, gradients
 from tenon._trainer import Trainer
 
 __version__: str = _native.VERSION
-__all__ = ["Error", "Model", "Session", "Trainer", "backend", "gradients", "load", "losses", "optim"]
+__all__ = [
+    "Error",
+    "Model",
+    "Session",
+    "Trainer",
+    "backend",
+    "data",
+    "evaluate",
+    "finetune",
+    "gradients",
+    "load",
+    "losses",
+    "optim",
+]

@@ -22,9 +22,10 @@ def dtype_of(name: str) -> np.dtype[Any]:
     if name == "bool" or hasattr(np, name):
         return np.dtype(name)
     try:
-        return np.dtype(getattr(importlib.import_module("ml_dtypes"), name))
+        scalar: type[np.generic] = getattr(importlib.import_module("ml_dtypes"), name)
     except (ImportError, AttributeError):
         raise Error(f"NumPy has no {name}\n  help: pip install --upgrade ml_dtypes") from None
+    return np.dtype(scalar)
 
 
 @functools.lru_cache(maxsize=64)

@@ -3,16 +3,22 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from tenon import _native
-from tenon._arrays import Array, dtype_of
-from tenon._errors import Error, expect, guarded
+from tenon._arrays import Array, Feeds, dtype_of
+from tenon._errors import Error, expect, guarded, names
+from tenon._sources import Path
 
-Path: TypeAlias = str | os.PathLike[str]
+if TYPE_CHECKING:
+    from tenon.data import Dataset
+
+# Enough for a batch norm's statistics, and few enough at a time for any model's memory.
+_STATISTICS_SAMPLES, _STATISTICS_BATCH = 256, 16
 
 
 @dataclass(frozen=True, repr=False)
@@ -32,6 +38,12 @@ class Port:
 
     def __repr__(self) -> str:
         return f"<{self.name}: {self._type}>"
+
+
+class _Verbatim(str):
+    """Text that an interactive prompt shows without quotes and escapes."""
+
+    __repr__ = str.__str__
 
 
 class Model:
@@ -60,10 +72,65 @@ class Model:
         """A copy of its `metadata_props`."""
         return dict(self._native.metadata())
 
+    @property
+    @guarded
+    def classes(self) -> list[str] | None:
+        """The class names in its metadata, in the order of its output."""
+        return self._native.classes()
+
     @guarded
     def parameters(self) -> dict[str, Array]:
         """A copy of each weight that training would change, by name."""
         return self._native.parameters()
+
+    @guarded
+    def summary(self) -> str:
+        """What `tenon inspect` prints: layers, shapes, parameters, work, and what Tenon can't do with it."""
+        return _Verbatim(self._native.summary())
+
+    @guarded
+    def cut(self, inputs: Iterable[str] | None = None, outputs: Iterable[str] | None = None) -> Model:
+        """The part from `inputs` to `outputs`; a side that is `None` stays as it is.
+
+        A name is a value's or, failing that, a node's.
+        """
+        sides = names(inputs or (), "inputs"), names(outputs or (), "outputs")
+        return Model(self._native.cut(*sides))
+
+    @guarded
+    def replace_head(self, classes: int) -> Model:
+        """The model with a new, untrained head. The head is found by the graph's structure."""
+        return Model(self._native.replace_head(classes))
+
+    @guarded
+    def with_input_shape(self, shapes: Mapping[str, Sequence[int | str | None]]) -> Model:
+        """The model with other shapes for some inputs. A name or `None` for a size frees that axis."""
+        expect(shapes, Mapping, "shapes", "a dict of shapes by input name")
+        return Model(self._native.with_input_shape(list(shapes.items())))
+
+    @guarded
+    def restore_batch_norm(self, samples: Iterable[Feeds] | Feeds | Dataset | Path) -> Model:
+        """A model that computes the same, with a batch norm after each convolution that had one folded in.
+
+        Such a model stands ordinary learning rates. The statistics come from `samples`, of which a few
+        hundred will do: batches of feeds or of `(feeds, targets)`, one array, a dataset or its path.
+        """
+        from tenon.data import Dataset
+
+        batches: Any = Dataset(samples) if isinstance(samples, str | os.PathLike) else samples
+        if isinstance(batches, Dataset):
+            batches = batches.sample(_STATISTICS_SAMPLES).batches(self, _STATISTICS_BATCH, shuffle=True)
+        elif isinstance(batches, np.ndarray):
+            batches = np.split(batches, range(_STATISTICS_BATCH, len(batches), _STATISTICS_BATCH))
+        elif isinstance(batches, Mapping):
+            batches = [batches]
+        feeds = (batch[0] if isinstance(batch, tuple) else batch for batch in batches)
+        return Model(self._native.restore_batch_norm(feeds))
+
+    @guarded
+    def fold_batch_norm(self) -> Model:
+        """The model with each batch norm merged into the layer before it, wherever that is exact."""
+        return Model(self._native.fold_batch_norm())
 
     @guarded
     def save(self, path: Path) -> None:

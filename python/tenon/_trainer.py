@@ -2,18 +2,23 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import numpy as np
 from numpy.typing import ArrayLike
 
 from tenon import _native
 from tenon._arrays import Array, Feeds
 from tenon._errors import check_device, check_memory, expect, guarded, names
 from tenon._model import Model, native
+from tenon._recipes import Data, loss_options
+from tenon._sources import ImageOptions, image_options, source
 from tenon.losses import CrossEntropy
 from tenon.optim import SGD, Adam, AdamW
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
 
 _DEFAULT_OPTIMIZER = SGD(lr=0.01, momentum=0.9)
 
@@ -61,7 +66,7 @@ class Trainer:
         check_memory(memory)
         check_device(device)
         options = {
-            **_loss_options(loss),
+            **loss_options(loss),
             **_optimizer_options(optimizer),
             "freeze": names(freeze, "freeze"),
             "also_train": names(also_train, "also_train"),
@@ -126,16 +131,34 @@ class Trainer:
         """Forgets the gradients so far."""
         self._native.zero_grad()
 
+    @guarded
+    def fit(
+        self,
+        data: Data,
+        epochs: int = 1,
+        *,
+        batch_size: int = 32,
+        augment: str = "none",
+        **image: Unpack[ImageOptions],
+    ) -> list[dict[str, Any]]:
+        """Takes a `step` for each batch of `data`, at the learning rate as it is. A dataset is shuffled.
+
+        For each epoch it gives `epoch`, `loss`, `seconds`, and `validation` where the data has such a part.
+        The arguments are those of `tenon.finetune`.
+        """
+        options = image_options(image) | {"epochs": epochs, "batch_size": batch_size, "augment": augment}
+        return [json.loads(epoch) for epoch in self._native.fit(source(data), options)]
+
+    @guarded
+    def evaluate(
+        self, data: Data, *, batch_size: int | None = None, **image: Unpack[ImageOptions]
+    ) -> dict[str, Any]:
+        """`tenon.evaluate` for the weights as they are now, with the trainer's loss."""
+        options = image_options(image) | {"batch_size": batch_size}
+        return dict(json.loads(self._native.evaluate(source(data), options)))
+
     def __repr__(self) -> str:
         return f"<tenon.Trainer {self._description}>"
-
-
-def _loss_options(loss: str | CrossEntropy) -> dict[str, object]:
-    expect(loss, (str, CrossEntropy), "loss", "a name or an object of tenon.losses")
-    if isinstance(loss, str):
-        return vars(CrossEntropy()) | {"loss": loss}
-    weight = None if loss.weight is None else np.asarray(loss.weight).tolist()
-    return vars(loss) | {"loss": "cross_entropy", "weight": weight}
 
 
 def _optimizer_options(optimizer: SGD | Adam) -> dict[str, object]:

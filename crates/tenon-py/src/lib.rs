@@ -1,10 +1,12 @@
 //! `tenon._native`, the private half of the Python package. Signatures and documentation are in `python/`.
 
 mod arrays;
+mod data;
 mod detach;
 mod failure;
 mod model;
 mod options;
+mod recipes;
 mod session;
 mod trainer;
 mod values;
@@ -12,7 +14,11 @@ mod values;
 #[pyo3::pymodule]
 mod _native {
     #[pymodule_export]
+    use crate::data::Dataset;
+    #[pymodule_export]
     use crate::model::Model;
+    #[pymodule_export]
+    use crate::recipes::{evaluate, finetune};
     #[pymodule_export]
     use crate::session::{Session, gradients};
     #[pymodule_export]

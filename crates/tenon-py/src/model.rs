@@ -4,12 +4,14 @@ use std::path::PathBuf;
 
 use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
-use pyo3::types::{PyBytes, PyDict};
+use pyo3::types::{PyBytes, PyDict, PyIterator};
 use tenon::{Dim, Port, ValueType};
+use tenon_tensor::{Context, bail};
 
 use crate::detach::detached;
 use crate::failure::Result;
-use crate::values::to_dict;
+use crate::recipes::converted;
+use crate::values::{to_dict, to_feeds};
 
 #[pyclass(frozen, module = "tenon._native")]
 pub(crate) struct Model(pub(crate) tenon::Model);
@@ -49,6 +51,44 @@ impl Model {
         self.0.metadata().collect()
     }
 
+    fn summary(&self, py: Python<'_>) -> Result<String> {
+        detached(py, || Ok(self.0.summary()?.to_string()))
+    }
+
+    fn cut(&self, py: Python<'_>, inputs: Vec<String>, outputs: Vec<String>) -> Result<Self> {
+        let [inputs, outputs] =
+            [&inputs, &outputs].map(|names| names.iter().map(String::as_str).collect::<Vec<_>>());
+        detached(py, || self.0.cut(&inputs, &outputs)).map(Self)
+    }
+
+    fn replace_head(&self, py: Python<'_>, classes: usize) -> Result<Self> {
+        detached(py, || self.0.replace_head(classes)).map(Self)
+    }
+
+    fn with_input_shape(&self, py: Python<'_>, shapes: Vec<(String, Vec<Bound<'_, PyAny>>)>) -> Result<Self> {
+        let shapes = shapes.into_iter().map(|(name, sizes)| {
+            let dims =
+                sizes.iter().map(to_dim).collect::<tenon::Result<_>>().at(|| format!("input `{name}`"))?;
+            Ok((name, dims))
+        });
+        let shapes = shapes.collect::<Result<Vec<_>>>()?;
+        detached(py, || self.0.with_input_shape(&shapes)).map(Self)
+    }
+
+    fn restore_batch_norm(&self, py: Python<'_>, samples: Py<PyIterator>) -> Result<Self> {
+        let inputs = self.0.inputs();
+        detached(py, || self.0.restore_batch_norm(converted(samples, |feeds| to_feeds(feeds, &inputs))))
+            .map(Self)
+    }
+
+    fn fold_batch_norm(&self, py: Python<'_>) -> Result<Self> {
+        detached(py, || self.0.fold_batch_norm()).map(Self)
+    }
+
+    fn classes(&self) -> Result<Option<Vec<String>>> {
+        Ok(self.0.classes()?)
+    }
+
     fn parameters<'py>(&self, py: Python<'py>) -> Result<Bound<'py, PyDict>> {
         to_dict(py, detached(py, || self.0.parameters())?.iter().map(|(name, tensor)| (name, tensor)))
     }
@@ -63,4 +103,14 @@ fn fields(py: Python<'_>, Port { name, ty, .. }: Port) -> PyResult<PortFields> {
     };
     let shape = shape.as_ref().map(|dims| dims.iter().map(size).collect()).transpose()?;
     Ok((name, ty.to_string(), Some(dtype.name()), shape))
+}
+
+fn to_dim(size: &Bound<'_, PyAny>) -> tenon::Result<Dim> {
+    match (size.extract::<i64>(), size.extract()) {
+        _ if size.is_none() => Ok(Dim::Unknown),
+        (Ok(-1), _) => Ok(Dim::Unknown),
+        (Ok(fixed @ 0..), _) => Ok(Dim::Fixed(fixed as usize)),
+        (_, Ok(name)) => Ok(Dim::Named(name)),
+        _ => bail!(Input, "{size} is not the size of an axis"; "give a whole number, a name or None"),
+    }
 }

@@ -1,9 +1,12 @@
 //! Options that arrive as a dict of keyword arguments.
 
+use std::str::FromStr;
+
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
+use tenon::data::{LoaderOptions, parse_size};
 use tenon::optim::{Adam, Optimizer, Sgd};
-use tenon::{Loss, TrainerOptions};
+use tenon::{EvaluateOptions, FinetuneOptions, FitOptions, ImageOptions, Loss, TrainerOptions};
 use tenon_tensor::error;
 
 use crate::failure::{Failure, Result};
@@ -13,14 +16,14 @@ pub(crate) struct Keywords<'py>(pub(crate) Bound<'py, PyDict>);
 
 impl<'py> Keywords<'py> {
     /// The value of `name`, unless it is absent or `None`.
-    pub(crate) fn get<T: FromPyObjectOwned<'py>>(&self, name: &str) -> Result<Option<T>> {
+    fn get<T: FromPyObjectOwned<'py>>(&self, name: &str) -> Result<Option<T>> {
         let given = self.0.get_item(name)?.filter(|value| !value.is_none());
         let value = given.map(|value| value.extract::<T>().map_err(Into::<PyErr>::into)).transpose();
         value.map_err(|error| Failure::from(error).at(self.0.py(), format!("`{name}`")))
     }
 
     /// Overwrites a default with the value of `name`, if there is one.
-    pub(crate) fn set<T: FromPyObjectOwned<'py>>(&self, name: &str, option: &mut T) -> Result<()> {
+    fn set<T: FromPyObjectOwned<'py>>(&self, name: &str, option: &mut T) -> Result<()> {
         if let Some(value) = self.get(name)? {
             *option = value;
         }
@@ -30,7 +33,7 @@ impl<'py> Keywords<'py> {
     /// The options of a trainer, those of its loss and its optimiser among them.
     pub(crate) fn trainer(&self) -> Result<TrainerOptions> {
         let mut options = TrainerOptions::default();
-        (options.loss, options.optimizer) = (self.loss()?, self.optimizer()?);
+        (options.loss, options.optimizer) = (self.loss()?.unwrap_or_default(), self.optimizer()?);
         (options.class_axis, options.threads) = (self.get("class_axis")?, self.get("threads")?);
         self.set("freeze", &mut options.freeze)?;
         self.set("also_train", &mut options.also_train)?;
@@ -39,10 +42,57 @@ impl<'py> Keywords<'py> {
         Ok(options)
     }
 
-    fn loss(&self) -> Result<Loss> {
-        let mut loss =
-            self.get::<String>("loss")?.map_or_else(|| Ok(Loss::default()), |name| name.parse())?;
-        if let Loss::CrossEntropy(settings) = &mut loss {
+    pub(crate) fn finetune(&self) -> Result<FinetuneOptions> {
+        let mut options = FinetuneOptions::default();
+        (options.image, options.augment) = (self.image()?, self.parsed("augment")?);
+        (options.epochs, options.batch_size) = (self.get("epochs")?, self.get("batch_size")?);
+        (options.loss, options.lr) = (self.loss()?, self.get("lr")?);
+        (options.val_split, options.threads) = (self.get("val_split")?, self.get("threads")?);
+        options.optimizer = self.parsed("optimizer")?.unwrap_or_default();
+        self.set("freeze", &mut options.freeze)?;
+        self.set("seed", &mut options.seed)?;
+        Ok(options)
+    }
+
+    pub(crate) fn fit(&self) -> Result<FitOptions> {
+        let mut options = FitOptions::default();
+        (options.image, options.augment) = (self.image()?, self.parsed("augment")?.unwrap_or_default());
+        self.set("epochs", &mut options.epochs)?;
+        self.set("batch_size", &mut options.batch_size)?;
+        Ok(options)
+    }
+
+    pub(crate) fn evaluate(&self) -> Result<EvaluateOptions> {
+        let mut options = EvaluateOptions::default();
+        (options.image, options.batch_size) = (self.image()?, self.get("batch_size")?);
+        (options.loss, options.class_axis) = (self.loss()?, self.get("class_axis")?);
+        options.threads = self.get("threads")?;
+        Ok(options)
+    }
+
+    pub(crate) fn loader(&self) -> Result<LoaderOptions> {
+        Ok(LoaderOptions {
+            batch_size: self.required("batch_size")?,
+            shuffle: self.required("shuffle")?,
+            augment: self.parsed("augment")?.unwrap_or_default(),
+            drop_last: self.required("drop_last")?,
+            seed: self.required("seed")?,
+            ..LoaderOptions::default()
+        })
+    }
+
+    pub(crate) fn image(&self) -> Result<ImageOptions> {
+        let mut options = ImageOptions::default();
+        options.size = self.get::<String>("size")?.map(|size| parse_size(&size)).transpose()?;
+        (options.preset, options.resize) = (self.parsed("preprocess")?, self.parsed("resize")?);
+        (options.mean, options.std) = (self.get("mean")?, self.get("std")?);
+        self.set("bgr", &mut options.bgr)?;
+        Ok(options)
+    }
+
+    fn loss(&self) -> Result<Option<Loss>> {
+        let mut loss = self.parsed("loss")?;
+        if let Some(Loss::CrossEntropy(settings)) = &mut loss {
             (settings.class_weights, settings.ignore_index) =
                 (self.get("weight")?, self.get("ignore_index")?);
             self.set("label_smoothing", &mut settings.label_smoothing)?;
@@ -68,7 +118,12 @@ impl<'py> Keywords<'py> {
         })
     }
 
-    pub(crate) fn required<T: FromPyObjectOwned<'py>>(&self, name: &str) -> Result<T> {
+    /// A value that is given by its name, as on the command line.
+    fn parsed<T: FromStr<Err = tenon::Error>>(&self, name: &str) -> Result<Option<T>> {
+        Ok(self.get::<String>(name)?.map(|text| text.parse()).transpose()?)
+    }
+
+    fn required<T: FromPyObjectOwned<'py>>(&self, name: &str) -> Result<T> {
         Ok(self.get(name)?.ok_or_else(|| error!(Input, "`{name}` can't be None"))?)
     }
 }

@@ -12,6 +12,7 @@ use crate::detach::detached;
 use crate::failure::Result;
 use crate::model::Model;
 use crate::options::Keywords;
+use crate::recipes::{log, to_source};
 use crate::values::{to_dict, to_feeds, to_list, to_named_tensors};
 
 #[pyclass(frozen, module = "tenon._native")]
@@ -65,6 +66,17 @@ impl Trainer {
 
     fn update(&self, py: Python<'_>) -> Result<()> {
         detached(py, || self.lock()?.update())
+    }
+
+    fn fit(&self, data: &Bound<'_, PyAny>, options: Bound<'_, PyDict>) -> Result<Vec<String>> {
+        let (options, source) = (Keywords(options).fit()?, to_source(data, self.inputs.clone())?);
+        let epochs = detached(data.py(), || self.lock()?.fit(source, &options, log))?;
+        Ok(epochs.iter().map(|epoch| epoch.to_json().to_string()).collect())
+    }
+
+    fn evaluate(&self, data: &Bound<'_, PyAny>, options: Bound<'_, PyDict>) -> Result<String> {
+        let (options, source) = (Keywords(options).evaluate()?, to_source(data, self.inputs.clone())?);
+        detached(data.py(), || Ok(self.lock()?.evaluate(source, &options, log)?.to_json().to_string()))
     }
 
     fn zero_grad(&self, py: Python<'_>) -> Result<()> {

@@ -28,6 +28,15 @@ pub struct ImageOptions {
 }
 
 impl ImageOptions {
+    /// How `model`'s pictures are prepared under these options, for a [`Loader`](crate::data::Loader).
+    pub fn for_model(
+        &self,
+        model: &crate::Model,
+        mut watch: impl FnMut(Event<'_>) -> Result<()>,
+    ) -> Result<Preprocess> {
+        resolve(&model.0, self, false, &mut watch).map(|(_, preprocess)| preprocess)
+    }
+
     fn normalization(&self) -> Result<Option<Normalization>> {
         let (mean, std) = (self.mean.as_deref(), self.std.as_deref());
         if mean.or(std).is_none() {

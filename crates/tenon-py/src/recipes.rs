@@ -1,0 +1,79 @@
+//! Fine-tuning and evaluation, with their data and their log.
+
+use std::sync::Arc;
+
+use pyo3::prelude::*;
+use pyo3::types::{PyDict, PyIterator, PyList, PyString, PyTuple};
+use tenon::data::Source;
+use tenon::{Event, Feeds, Port, Tensor};
+use tenon_tensor::error;
+
+use crate::data::Dataset;
+use crate::detach::{attached, detached, poll};
+use crate::failure::Result;
+use crate::model::Model;
+use crate::options::Keywords;
+use crate::trainer::to_targets;
+use crate::values::to_feeds;
+
+#[pyfunction]
+pub(crate) fn finetune(model: &Model, data: &Bound<'_, PyAny>, options: Bound<'_, PyDict>) -> Result<Model> {
+    let (options, source) = (Keywords(options).finetune()?, to_source(data, model.0.inputs())?);
+    detached(data.py(), || Ok(Model(tenon::finetune(&model.0, source, &options, log)?.model)))
+}
+
+#[pyfunction]
+pub(crate) fn evaluate(model: &Model, data: &Bound<'_, PyAny>, options: Bound<'_, PyDict>) -> Result<String> {
+    let (options, source) = (Keywords(options).evaluate()?, to_source(data, model.0.inputs())?);
+    detached(data.py(), || Ok(tenon::evaluate(&model.0, source, &options, log)?.to_json().to_string()))
+}
+
+/// A path, a dataset, or else batches for a model with these `inputs`.
+pub(crate) fn to_source(data: &Bound<'_, PyAny>, inputs: Vec<Port>) -> Result<Source> {
+    if let Ok(dataset) = data.cast::<Dataset>() {
+        return Ok(dataset.get().0.clone().into());
+    }
+    if data.is_instance_of::<PyString>() {
+        let path: std::path::PathBuf = data.extract()?;
+        return detached(data.py(), || Source::open(path));
+    }
+    let (batches, inputs) = (data.clone().unbind(), Arc::new(inputs));
+    Ok(Source::from_batches(move || {
+        let (iterator, inputs) = (attached(|py| Ok(batches.bind(py).try_iter()?.unbind()))?, inputs.clone());
+        Ok(converted(iterator, move |batch| to_batch(batch, &inputs)))
+    }))
+}
+
+/// A Python iterator, for detached work to draw from.
+pub(crate) fn converted<T>(
+    iterator: Py<PyIterator>,
+    convert: impl Fn(&Bound<'_, PyAny>) -> Result<T>,
+) -> impl Iterator<Item = tenon::Result<T>> {
+    std::iter::from_fn(move || {
+        attached(|py| iterator.bind(py).clone().next().map(|item| convert(&item?)).transpose()).transpose()
+    })
+}
+
+fn to_batch(batch: &Bound<'_, PyAny>, inputs: &[Port]) -> Result<(Feeds, Tensor)> {
+    let is_pair = batch.is_instance_of::<PyTuple>() || batch.is_instance_of::<PyList>();
+    let pair = batch.extract::<[Bound<'_, PyAny>; 2]>().ok().filter(|_| is_pair);
+    let [feeds, targets] = pair.ok_or_else(
+        || error!(Input, "a batch of `data` is not a pair"; "give a list of (feeds, targets), such as [(x, y)]"),
+    )?;
+    Ok((to_feeds(&feeds, inputs)?, to_targets(&targets)?))
+}
+
+/// Tells Python's logger `tenon`. What was assumed is a warning, so that it shows with no set-up.
+pub(crate) fn log(event: Event<'_>) -> tenon::Result<()> {
+    let (level, text) = match event {
+        Event::Note(text) | Event::Warning(text) => ("warning", text.to_owned()),
+        Event::Skipped(broken) => ("warning", format!("skipped {broken}")),
+        Event::Plan(plan) => ("info", plan.to_string()),
+        Event::Epoch(epoch) => ("info", epoch.to_json().to_string()),
+        _ => return poll(),
+    };
+    attached(|py| {
+        py.import("logging")?.call_method1("getLogger", ("tenon",))?.call_method1(level, (text,))?;
+        Ok(())
+    })
+}
