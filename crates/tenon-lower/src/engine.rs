@@ -1,13 +1,14 @@
 //! Walks graphs, subgraphs and functions, and keeps track of what each name stands for.
 
 use std::cell::{Cell, RefCell};
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::rc::Rc;
 
 use tenon_model::{Attribute, Function, Graph, Opset};
 use tenon_program::{Builder, Origin, Value, ValueId};
 use tenon_tensor::{Context, Error, Result, ensure, error};
 
+use crate::frame::Frame;
 use crate::node::Node;
 use crate::{BatchStatistics, Item, Lowerer, Request, table};
 
@@ -15,7 +16,7 @@ use crate::{BatchStatistics, Item, Lowerer, Request, table};
 const MAX_DEPTH: usize = 64;
 
 /// How many nodes one run may visit. It ends a loop that would not end by itself.
-const MAX_NODES: usize = 4_000_000;
+const MAX_NODES: usize = 2_000_000;
 
 /// One lowering in progress.
 pub(crate) struct Engine<'g> {
@@ -27,18 +28,12 @@ pub(crate) struct Engine<'g> {
     /// How many random tensors each node with a seed has made, by its address, and all others together.
     streams: RefCell<HashMap<Option<usize>, u64>>,
     bindings: HashMap<String, Item<'g>>,
+    /// The model's functions, by their plain names.
+    functions: HashMap<&'g str, Vec<&'g Function>>,
     frames: RefCell<Vec<Frame<'g>>>,
     visited: Cell<usize>,
     /// Set when an attribute is read as a kind that it isn't, to fail the node that is being lowered.
     pub(crate) mistyped: Cell<Option<Error>>,
-}
-
-/// The names of one graph or function body.
-struct Frame<'g> {
-    values: HashMap<&'g str, Item<'g>>,
-    /// The reads of each name that are still to come.
-    reads: HashMap<&'g str, usize>,
-    environment: Rc<Environment<'g>>,
 }
 
 /// What a function's body, or the main graph, shares with its subgraphs.
@@ -50,7 +45,12 @@ pub(crate) struct Environment<'g> {
 
 impl<'g> Engine<'g> {
     pub(crate) fn new(lowerer: &'g Lowerer, builder: &'g Builder<'g>, request: &Request<'g>) -> Rc<Self> {
+        let mut functions = HashMap::<_, Vec<_>>::new();
+        for function in lowerer.model.functions() {
+            functions.entry(function.name.as_str()).or_default().push(function);
+        }
         Rc::new(Self {
+            functions,
             lowerer,
             builder,
             random_key: request.random_key,
@@ -86,22 +86,15 @@ impl<'g> Engine<'g> {
     pub(crate) fn survey_main(self: &Rc<Self>) -> (HashMap<String, Item<'g>>, Vec<Error>) {
         let (environment, mut errors) = (self.main_environment(), Vec::new());
         let values = self.main_names(&environment).map_err(|error| errors.push(error)).unwrap_or_default();
-        self.frames.borrow_mut().push(Frame { values, reads: HashMap::new(), environment });
+        self.frames.borrow_mut().push(Frame::new(values, environment));
         for node in &self.lowerer.model.graph().nodes {
             // What follows a failure is not a failure of its own.
             if node.reads().into_iter().all(|name| self.lookup(name).is_ok()) {
                 errors.extend(self.run_node(node).err());
             }
         }
-        let frame = self.frames.borrow_mut().pop();
-        (
-            frame
-                .into_iter()
-                .flat_map(|frame| frame.values)
-                .map(|(name, item)| (name.into(), item))
-                .collect(),
-            errors,
-        )
+        let values = self.frames.take().into_iter().flat_map(|frame| frame.values);
+        (values.map(|(name, item)| (name.into(), Rc::unwrap_or_clone(item))).collect(), errors)
     }
 
     /// Lowers a subgraph, which sees the names around it.
@@ -177,31 +170,20 @@ impl<'g> Engine<'g> {
             "subgraphs and functions nest over {MAX_DEPTH} deep"
         );
         self.spend(1)?;
-        let (mut reads, mut needed) = (HashMap::<&str, usize>::new(), Vec::new());
-        let returned: HashSet<_> = wanted.iter().copied().collect();
-        for node in nodes.iter().rev() {
-            let outputs =
-                || node.outputs.iter().map(String::as_str).filter(|name| !values.contains_key(name));
-            if outputs().any(|name| returned.contains(name) || reads.contains_key(name)) {
-                outputs()
-                    .filter(|name| returned.contains(name))
-                    .for_each(|name| *reads.entry(name).or_default() += 1);
-                let names = node.reads();
-                names.iter().for_each(|name| *reads.entry(name).or_default() += 1);
-                needed.push((node, names));
-            }
-        }
-        self.frames.borrow_mut().push(Frame { values, reads, environment });
-        let finished = needed.into_iter().rev().try_for_each(|(node, names)| {
+        let mut frame = Frame::new(values, environment);
+        let needed = frame.plan(nodes, wanted);
+        self.frames.borrow_mut().push(frame);
+        let finished = needed.into_iter().try_for_each(|(node, names)| {
             self.run_node(node)?;
             if let Some(frame) = self.frames.borrow_mut().last_mut() {
-                names.into_iter().for_each(|name| *frame.reads.entry(name).or_insert(1) -= 1);
+                frame.retire(node, &names);
             }
             Ok(())
         });
-        let results = finished.and_then(|()| wanted.iter().map(|name| self.lookup(name)).collect());
+        let results: Result<Vec<_>> =
+            finished.and_then(|()| wanted.iter().map(|name| self.lookup(name)).collect());
         self.frames.borrow_mut().pop();
-        results
+        Ok(results?.into_iter().map(Rc::unwrap_or_clone).collect())
     }
 
     /// The number of the next random tensor of a `seeded` node, or of any other.
@@ -230,7 +212,7 @@ impl<'g> Engine<'g> {
         self.builder.set_origin(outer);
         if let Some(frame) = self.frames.borrow_mut().last_mut() {
             for (name, item) in proto.outputs.iter().zip(results?) {
-                frame.values.entry(name).or_insert(item);
+                frame.values.entry(name).or_insert(Rc::new(item));
             }
         }
         Ok(())
@@ -240,10 +222,14 @@ impl<'g> Engine<'g> {
         self.spend(1)?;
         let inputs =
             proto.inputs.iter().map(|name| (!name.is_empty()).then(|| self.lookup(name)).transpose());
-        let environment =
-            self.frames.borrow().last().map_or(self.main_environment(), |top| top.environment.clone());
+        let environment = self
+            .frames
+            .borrow()
+            .last()
+            .map_or_else(|| self.main_environment(), |top| top.environment.clone());
         let node = Node { engine: self.clone(), proto, inputs: inputs.collect::<Result<_>>()?, environment };
-        let results = match self.lowerer.model.functions().iter().find(|function| proto.calls(function)) {
+        let mut namesakes = self.functions.get(proto.op_type.as_str()).into_iter().flatten();
+        let results = match namesakes.find(|function| proto.calls(function)) {
             Some(function) => self.call(function, &node)?,
             None => {
                 let operator =
@@ -256,7 +242,7 @@ impl<'g> Engine<'g> {
         Ok(results)
     }
 
-    fn lookup(&self, name: &str) -> Result<Item<'g>> {
+    fn lookup(&self, name: &str) -> Result<Rc<Item<'g>>> {
         let frames = self.frames.borrow();
         let is_visible = |frame: &&Frame<'g>| {
             frames.last().is_some_and(|top| Rc::ptr_eq(&top.environment, &frame.environment))
@@ -267,10 +253,6 @@ impl<'g> Engine<'g> {
 
     /// The values that some node has yet to read.
     pub(crate) fn live_values(&self) -> Vec<ValueId> {
-        let frames = self.frames.borrow();
-        let items = frames.iter().flat_map(|frame| {
-            frame.values.iter().filter(|(name, _)| frame.reads.get(*name).is_some_and(|&reads| reads > 0))
-        });
-        items.flat_map(|(_, item)| item.leaves()).map(|value| value.id()).collect()
+        self.frames.borrow().iter().flat_map(Frame::live_values).collect()
     }
 }

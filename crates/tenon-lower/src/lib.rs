@@ -7,6 +7,7 @@
 
 mod attributes;
 mod engine;
+mod frame;
 mod lowerer;
 mod node;
 mod ops;

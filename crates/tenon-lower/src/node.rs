@@ -15,7 +15,7 @@ use crate::engine::{Engine, Environment};
 pub(crate) struct Node<'g> {
     pub(crate) engine: Rc<Engine<'g>>,
     pub(crate) proto: &'g tenon_model::Node,
-    pub(crate) inputs: Vec<Option<Item<'g>>>,
+    pub(crate) inputs: Vec<Option<Rc<Item<'g>>>>,
     pub(crate) environment: Rc<Environment<'g>>,
 }
 
@@ -40,7 +40,7 @@ impl<'g> Node<'g> {
 
     /// An input of any kind, unless it is absent.
     pub(crate) fn item(&self, index: usize) -> Option<&Item<'g>> {
-        self.inputs.get(index)?.as_ref()
+        self.inputs.get(index)?.as_deref()
     }
 
     /// A tensor input that may be absent.

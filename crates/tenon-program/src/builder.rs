@@ -37,6 +37,8 @@ pub(crate) struct State {
 enum Recipe {
     Leaf(Leaf),
     Constant(Tensor),
+    /// A larger constant, by the address of its memory. A loop's body names its weights in each iteration.
+    Stored(usize, TensorType),
     Instruction(Op, Vec<ValueId>),
 }
 
@@ -98,7 +100,11 @@ impl<'g> Builder<'g> {
 
     /// A constant.
     pub fn constant(&self, tensor: Tensor) -> Value<'_> {
-        let recipe = (tensor.len() <= 64).then(|| Recipe::Constant(tensor.clone()));
+        let recipe = match tensor.dtype() {
+            _ if tensor.len() <= 64 => Some(Recipe::Constant(tensor.clone())),
+            DType::String => None,
+            _ => Some(Recipe::Stored(tensor.bytes().as_ptr().addr(), tensor.ty().clone())),
+        };
         self.leaf(recipe, tensor.ty().clone(), Source::Constant(tensor))
     }
 

@@ -37,10 +37,59 @@ pub trait Oracle {
     fn run(&self, program: Program, inputs: &[Tensor]) -> Result<Vec<Tensor>>;
 }
 
+/// After this many bytes of large values, those that no longer seem needed are forgotten.
+const BYTES_BETWEEN_SWEEPS: usize = 256 << 20;
+
 #[derive(Default)]
 pub(crate) struct Knowledge {
     values: HashMap<ValueId, Tensor>,
     consulted: BTreeSet<Leaf>,
+    /// The positions of the instructions that have run.
+    ran: HashSet<usize>,
+    /// Known values that later work starts from, even if they are fixed.
+    checkpoints: HashSet<ValueId>,
+    /// The large values that were learnt since the last sweep, or survived it.
+    large: Vec<ValueId>,
+    bytes_since_sweep: usize,
+}
+
+impl Knowledge {
+    /// Remembers `results`. A long loop would fill the memory, so large ones stay only while they are
+    /// `in_use`; what is needed after all is computed again.
+    fn learn(&mut self, results: Vec<(ValueId, Tensor)>, in_use: impl Iterator<Item = ValueId>) {
+        if self.bytes_since_sweep > BYTES_BETWEEN_SWEEPS {
+            let in_use: HashSet<_> = in_use.collect();
+            for id in self.large.extract_if(.., |id| !in_use.contains(id)) {
+                self.values.remove(&id);
+            }
+            self.bytes_since_sweep = 0;
+        }
+        for (id, tensor) in results {
+            if tensor.len() > SMALL {
+                self.bytes_since_sweep += tensor.bytes().len();
+                self.large.push(id);
+            }
+            self.values.insert(id, tensor);
+        }
+    }
+
+    /// Notes that the instructions at `positions` run, and gives the results that they compute a second
+    /// time and hand on to new work. Starting from those keeps a loop from replaying all its iterations.
+    fn checkpoint(&mut self, program: &Program, positions: &BTreeSet<usize>) -> Vec<ValueId> {
+        let mut repeated = Vec::new();
+        for reader in
+            positions.iter().filter(|at| !self.ran.contains(at)).map(|&at| &program.instructions[at])
+        {
+            repeated.extend(reader.inputs.iter().filter(|&&id| {
+                let info = &program.values[id];
+                matches!(info.source, Source::Result(at) if self.ran.contains(&at) && positions.contains(&at))
+                    && info.fixed == program.is_fixed(reader)
+            }));
+        }
+        self.ran.extend(positions);
+        self.checkpoints.extend(&repeated);
+        repeated
+    }
 }
 
 impl Builder<'_> {
@@ -56,14 +105,16 @@ impl Builder<'_> {
         let missing = wanted.iter().map(|value| value.id()).filter(|&id| self.recall(id).is_none());
         let mut outputs: Vec<_> = missing.collect();
         if !outputs.is_empty() {
-            let (program, leaves) = self.cut_out(&mut outputs, live());
-            let inputs = leaves.into_iter().map(|id| self.fetch(id)).collect::<Result<Vec<_>>>()?;
+            let live = live();
+            let (program, leaves) = self.cut_out(&mut outputs, &live);
+            let inputs = leaves.iter().map(|&id| self.fetch(id)).collect::<Result<Vec<_>>>()?;
             let tiny = program.values.iter().all(|info| info.ty.len() <= SMALL / 16);
             let results = match self.oracle {
                 Some(oracle) if !tiny && !program.instructions.is_empty() => oracle.run(program, &inputs)?,
                 _ => reference::run(&program, &inputs, &mut [])?,
             };
-            self.knowledge.borrow_mut().values.extend(outputs.into_iter().zip(results));
+            let in_use = live.into_iter().chain(leaves).chain(wanted.iter().map(|value| value.id()));
+            self.knowledge.borrow_mut().learn(outputs.into_iter().zip(results).collect(), in_use);
         }
         wanted.iter().map(|value| self.fetch(value.id())).collect()
     }
@@ -85,16 +136,17 @@ impl Builder<'_> {
     }
 
     /// The program from what is known to `outputs`, and the values that are its inputs.
-    fn cut_out(&self, outputs: &mut Vec<ValueId>, live: Vec<ValueId>) -> (Program, Vec<ValueId>) {
-        let (program, known) = (&self.state.borrow().program, &self.knowledge.borrow().values);
+    fn cut_out(&self, outputs: &mut Vec<ValueId>, live: &[ValueId]) -> (Program, Vec<ValueId>) {
+        let (program, knowledge) = (&self.state.borrow().program, &mut *self.knowledge.borrow_mut());
         // What is fixed stays a recipe, which a back end recognises and has already packed.
-        let positions = program.ancestors(outputs, |id| program.values[id].fixed || !known.contains_key(&id));
+        let is_recipe = |id: ValueId| program.values[id].fixed && !knowledge.checkpoints.contains(&id);
+        let positions = program.ancestors(outputs, |id| is_recipe(id) || !knowledge.values.contains_key(&id));
         let mut listed: HashSet<_> = outputs.iter().copied().collect();
-        outputs.extend(live.into_iter().filter(|&id| {
+        let live = live.iter().copied().filter(|&id| {
             let info = &program.values[id];
             matches!(info.source, Source::Result(at) if !info.fixed && positions.contains(&at))
-                && listed.insert(id)
-        }));
+        });
+        outputs.extend(live.chain(knowledge.checkpoint(program, &positions)).filter(|&id| listed.insert(id)));
         let instructions = positions.iter().map(|&position| program.instructions[position].clone()).collect();
         let mut leaves = Vec::new();
         let part = program.assemble(instructions, outputs, |id| match &program.values[id] {

@@ -52,8 +52,16 @@ fn cast<'g>(node: &Node<'g>, to: DType) -> Result<Value<'g>> {
             let x = if x.dtype() == DType::F64 { x } else { x.cast(DType::F32)? };
             x.where_(x.abs()?.less(f64::INFINITY)?, f64::NAN)?.cast(to)
         }
+        _ if x.dtype().is_float() && to.bits() < 8 => zero_out_of_range(x, to)?.cast(to),
         _ => x.cast(to),
     }
+}
+
+/// The standard leaves open what a float becomes that a narrow integer can't hold. Its reference gives 0.
+fn zero_out_of_range(x: Value<'_>, to: DType) -> Result<Value<'_>> {
+    let Some((least, greatest)) = to.integer_range() else { return Ok(x) };
+    let x = x.cast(DType::F32)?;
+    x.where_(x.greater(least as f64 - 1.0)?.and(x.less(greatest as f64 + 1.0)?)?, 0.0)
 }
 
 /// The `float8_e8m0fnu` for `value`. A significand, which lies in `[1, 2)`, rounds up from `rounds_up_from`.

@@ -1,5 +1,7 @@
 //! Sequences and optionals. They exist only while a graph is lowered.
 
+use std::ops::Range;
+
 use tenon_program::Value;
 use tenon_program::ops::resolve_index;
 use tenon_tensor::{DType, Result, bail, ensure};
@@ -37,6 +39,19 @@ fn sequence<'a, 'g>(node: &'a Node<'g>) -> Result<&'a [Item<'g>]> {
     }
 }
 
+/// `items`, with `new` in place of those in `range`.
+fn spliced<'g>(
+    node: &Node<'g>,
+    items: &[Item<'g>],
+    range: Range<usize>,
+    new: &[Item<'g>],
+) -> Result<Item<'g>> {
+    /// Copying this many elements takes about as long as lowering a node.
+    const ELEMENTS_PER_NODE: usize = 256;
+    node.engine.spend(items.len() / ELEMENTS_PER_NODE)?;
+    Ok(Item::Sequence([&items[..range.start], new, &items[range.end..]].concat()))
+}
+
 fn optional_element<'g>(node: &Node<'g>) -> Result<Item<'g>> {
     match node.item(0) {
         None | Some(Item::Empty) => bail!(Input, "its optional input holds nothing"),
@@ -52,7 +67,7 @@ fn sequence_at<'g>(node: &Node<'g>) -> Result<Item<'g>> {
 fn sequence_erase<'g>(node: &Node<'g>) -> Result<Item<'g>> {
     let items = sequence(node)?;
     let position = resolve_index(node.known_number(1)?.unwrap_or(-1), items.len())?;
-    Ok(Item::Sequence([&items[..position], &items[position + 1..]].concat()))
+    spliced(node, items, position..position + 1, &[])
 }
 
 fn sequence_insert<'g>(node: &Node<'g>) -> Result<Item<'g>> {
@@ -70,7 +85,7 @@ fn sequence_insert<'g>(node: &Node<'g>) -> Result<Item<'g>> {
         Some(position) => resolve_index(position, items.len())?,
         None => items.len(),
     };
-    Ok(Item::Sequence([&items[..position], &[new.into()], &items[position..]].concat()))
+    spliced(node, items, position..position, &[new.into()])
 }
 
 fn concat_from_sequence<'g>(node: &Node<'g>) -> Result<Value<'g>> {

@@ -1,5 +1,7 @@
 //! Branches and loops. Only the branch that is taken is lowered, and loops are unrolled.
 
+use std::ops::RangeInclusive;
+
 use tenon_model::{Dim, Graph, ValueInfo, ValueType};
 use tenon_program::Value;
 use tenon_tensor::shape::resolve_axis;
@@ -16,8 +18,22 @@ operators_of_family! {
     "Scan" => |node| if node.version() < 9 { scan_batch(node) } else { scan(node) },
 }
 
-/// A loop that has not ended after this many iterations is taken to be endless.
-const MAX_ITERATIONS: i64 = 100_000;
+/// Exporters write a huge trip count for a loop that only its condition ends.
+const LEAST_OPEN_TRIPS: i64 = 1 << 20;
+
+/// Refuses such a loop once it looks endless. The more state it carries, the slower it is, and the sooner.
+fn check_patience(iteration: i64, state: &[Item<'_>]) -> Result<()> {
+    const ITERATIONS: RangeInclusive<usize> = 10_000..=100_000;
+    const ELEMENTS: usize = 100_000_000;
+    let elements: usize =
+        state.iter().map(|item| if let Item::Tensor(value) = item { value.len() } else { 0 }).sum();
+    let most = (ELEMENTS / elements.max(1)).clamp(*ITERATIONS.start(), *ITERATIONS.end());
+    ensure!(
+        iteration < most as i64,
+        Unsupported, "it has not ended after {iteration} iterations"; "check its condition, or give it a trip count"
+    );
+    Ok(())
+}
 
 fn holds<'g>(node: &Node<'g>, condition: Value<'g>) -> Result<bool> {
     ensure!(condition.len() == 1, Shape, "a condition must be one boolean, but is {}", condition.ty());
@@ -111,10 +127,9 @@ fn repeat<'g>(node: &Node<'g>) -> Result<Vec<Item<'g>>> {
         if !holds(node, *run.state[0].tensor()?)? {
             break;
         }
-        ensure!(
-            iteration < MAX_ITERATIONS,
-            Unsupported, "it has not ended after {MAX_ITERATIONS} iterations"; "check its trip count and its condition"
-        );
+        if trips >= LEAST_OPEN_TRIPS {
+            check_patience(iteration, &run.state)?;
+        }
         run.step(&[counter(iteration)?], &[]).at(|| format!("iteration {iteration}"))?;
     }
     let types = run.history_types(&[counter(0)?], &[])?;

@@ -25,24 +25,19 @@ fn tile<'g>(node: &Node<'g>) -> Result<Value<'g>> {
         repeats[resolve_axis(axis, x.rank())?] = count;
     }
     ensure!(repeats.len() == x.rank(), Shape, "it has {} repeats for {} axes", repeats.len(), x.rank());
-    // Axes of size 1 are a plain broadcast, which later operators see through.
-    let spread =
-        x.shape().into_iter().zip(&repeats).map(|(size, &count)| if size == 1 { count } else { size });
-    let (original, spread) = (x.shape(), spread.collect::<Vec<_>>());
-    for (axis, count) in
-        repeats.into_iter().enumerate().filter(|&(axis, count)| count != 1 && original[axis] != 1)
-    {
+    for (axis, count) in repeats.into_iter().enumerate().filter(|&(_, count)| count != 1) {
         let mut shape = x.shape();
-        let copies = x.unsqueeze(axis)?.broadcast(&[&shape[..axis], &[count], &shape[axis..]].concat())?;
-        shape[axis] *= count;
-        x = copies.reshape(&shape)?;
+        let copies = [&shape[..axis], &[count], &shape[axis..]].concat();
+        let size = shape[axis];
+        shape[axis] = size.saturating_mul(count);
+        // A plain broadcast is one that later operators see through.
+        x = if size == 1 {
+            x.broadcast(&shape)?
+        } else {
+            x.unsqueeze(axis)?.broadcast(&copies)?.reshape(&shape)?
+        };
     }
-    let sizes = x
-        .shape()
-        .into_iter()
-        .enumerate()
-        .map(|(axis, size)| if original[axis] == 1 { spread[axis] } else { size });
-    x.broadcast(&sizes.collect::<Vec<_>>())
+    Ok(x)
 }
 
 /// The input's shape, the side of a block, and the order that takes

@@ -2,8 +2,8 @@
 
 use tenon_tensor::{Result, Tensor, TensorType, ensure};
 
-use super::{Gradients, Primitive, Step, ensure_axis, ensure_float, exactly, reals, rounded};
-use crate::Value;
+use super::{Elementwise, Gradients, Primitive, Step, ensure_axis, ensure_float, exactly, reals, rounded};
+use crate::{Op, Value};
 
 /// Turns each row into probabilities.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -28,7 +28,10 @@ impl Primitive for Softmax {
         let mut values = inputs[0].to_vec::<f64>()?;
         for row in values.chunks_mut(row_len(&outputs[0])) {
             let largest = row.iter().copied().fold(f64::NEG_INFINITY, f64::max);
-            let log_sum = row.iter().map(|x| (x - largest).exp()).sum::<f64>().ln();
+            // The largest terms are exactly 1, and would round the small ones away.
+            let ones = row.iter().filter(|&x| x - largest == 0.0).count() as f64;
+            let others = row.iter().map(|x| x - largest).filter(|&gap| gap != 0.0).map(f64::exp);
+            let log_sum = (others.sum::<f64>() + (ones - 1.0)).ln_1p();
             for x in row {
                 let log = *x - largest - log_sum;
                 *x = if self.log { log } else { log.exp() };
@@ -38,7 +41,12 @@ impl Primitive for Softmax {
     }
 
     fn gradient<'g>(&self, at: &Step<'g>) -> Result<Gradients<'g>> {
-        Ok(vec![Some(at.builder.apply(SoftmaxGrad(*self), &[at.dy()?, at.outputs[0]])?)])
+        let (dy, mut y) = (at.dy()?, at.outputs[0]);
+        // Exporters replace the NaNs of a fully masked row afterwards. Its gradient is 0, not 0 × NaN.
+        if let Some((Op::Elementwise(Elementwise::Select), _)) = dy.producer() {
+            y = y.where_(y.equal(y)?.or(dy.equal(0.0)?.not()?)?, 0.0)?;
+        }
+        Ok(vec![Some(at.builder.apply(SoftmaxGrad(*self), &[dy, y])?)])
     }
 }
 
