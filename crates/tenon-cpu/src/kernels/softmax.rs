@@ -43,12 +43,17 @@ impl Kernel for SoftmaxKernel {
 
 #[inline(always)]
 fn softmax_row<V: Vector>(log: bool, x: &[f32], out: &mut [f32]) {
-    let largest = V::splat(reduce_row::<V>(Reduction::Max, x));
+    let top = reduce_row::<V>(Reduction::Max, x);
+    let largest = V::splat(top);
     for lanes in stretches::<V>(x.len()) {
         math::exp(V::load(&x[lanes.clone()]) - largest).store(&mut out[lanes]);
     }
+    // The largest term is 1, and would round the small ones away, so `ln_1p` adds it. A NaN stays.
+    if log && let Some(at) = x.iter().position(|&x| x == top) {
+        out[at] *= 0.0;
+    }
     let sum = reduce_row::<V>(Reduction::Sum, out);
-    let norm = V::splat(if log { sum.ln() } else { sum.recip() });
+    let norm = V::splat(if log { sum.ln_1p() } else { sum.recip() });
     for lanes in stretches::<V>(x.len()) {
         let out = &mut out[lanes.clone()];
         if log { V::load(&x[lanes]) - largest - norm } else { V::load(out) * norm }.store(out);
