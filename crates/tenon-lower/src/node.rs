@@ -65,6 +65,17 @@ impl<'g> Node<'g> {
         Ok(input)
     }
 
+    /// The shape of a tensor input that must have exactly `N` axes.
+    pub(crate) fn shape_of<const N: usize>(&self, index: usize) -> Result<[usize; N]> {
+        let shape = self.input(index)?.shape();
+        shape.try_into().map_err(|shape| error!(Shape, "input {index} needs {N} axes, but is {shape:?}"))
+    }
+
+    /// The sizes in an input that must be there.
+    pub(crate) fn known_sizes(&self, what: &str, index: usize) -> Result<Vec<usize>> {
+        sizes(what, &self.known(self.input(index)?)?.to_vec()?)
+    }
+
     /// Every input; there is at least one.
     pub(crate) fn inputs(&self) -> Result<Vec<Value<'g>>> {
         (0..self.inputs.len().max(1)).map(|index| self.input(index)).collect()

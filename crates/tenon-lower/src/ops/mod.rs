@@ -3,6 +3,7 @@
 mod activation;
 mod arithmetic;
 mod attention;
+mod boxes;
 mod cast;
 mod constant;
 mod container;
@@ -25,10 +26,13 @@ mod random;
 mod rearrange;
 mod recurrent;
 mod reduce;
+mod resize;
+mod sampler;
 mod search;
 mod select;
 mod shape;
 mod transformer;
+mod warp;
 mod window;
 
 pub use conv::conv_weight_order;
@@ -38,8 +42,9 @@ use crate::table::Operator;
 const FAMILIES: &[&[Operator]] = &[
     activation::OPERATORS,
     arithmetic::OPERATORS,
-    cast::OPERATORS,
     attention::OPERATORS,
+    boxes::OPERATORS,
+    cast::OPERATORS,
     constant::OPERATORS,
     container::OPERATORS,
     control::OPERATORS,
@@ -61,10 +66,12 @@ const FAMILIES: &[&[Operator]] = &[
     rearrange::OPERATORS,
     recurrent::OPERATORS,
     reduce::OPERATORS,
+    resize::OPERATORS,
     search::OPERATORS,
     select::OPERATORS,
     shape::OPERATORS,
     transformer::OPERATORS,
+    warp::OPERATORS,
 ];
 
 pub(crate) fn all() -> impl Iterator<Item = &'static Operator> {
