@@ -154,6 +154,8 @@ impl<'g> Builder<'g> {
             }
             // Strings never reach a back end.
             _ if self.touches_strings(inputs, types) => self.evaluate(inputs, Vec::new)?,
+            // Passes look for these too, around the operators that can run on integers.
+            _ if matches!(op, Op::Quantize(_) | Op::Dequantize(_)) => return Ok(None),
             // A float's broadcast stays visible, as patterns and fused kernels look for it.
             _ if matches!(op, Op::Broadcast(_)) && types[0].dtype.is_float() => return Ok(None),
             Some(constants) if matches!(op, Op::Reshape(_)) => constants,

@@ -3,6 +3,7 @@
 mod activation;
 mod arithmetic;
 mod attention;
+mod blockwise;
 mod boxes;
 mod cast;
 mod constant;
@@ -13,7 +14,9 @@ mod cumulative;
 mod dropout;
 mod einsum;
 mod experimental;
+mod fused;
 mod index;
+mod integer;
 mod layer_norm;
 mod linear;
 mod logic;
@@ -22,6 +25,8 @@ mod movement;
 mod norm;
 mod pad;
 mod pool;
+mod qlinear;
+mod quantize;
 mod random;
 mod rearrange;
 mod recurrent;
@@ -43,6 +48,7 @@ const FAMILIES: &[&[Operator]] = &[
     activation::OPERATORS,
     arithmetic::OPERATORS,
     attention::OPERATORS,
+    blockwise::OPERATORS,
     boxes::OPERATORS,
     cast::OPERATORS,
     constant::OPERATORS,
@@ -53,7 +59,9 @@ const FAMILIES: &[&[Operator]] = &[
     dropout::OPERATORS,
     einsum::OPERATORS,
     experimental::OPERATORS,
+    fused::OPERATORS,
     index::OPERATORS,
+    integer::OPERATORS,
     layer_norm::OPERATORS,
     linear::OPERATORS,
     logic::OPERATORS,
@@ -62,6 +70,8 @@ const FAMILIES: &[&[Operator]] = &[
     norm::OPERATORS,
     pad::OPERATORS,
     pool::OPERATORS,
+    qlinear::OPERATORS,
+    quantize::OPERATORS,
     random::OPERATORS,
     rearrange::OPERATORS,
     recurrent::OPERATORS,

@@ -134,3 +134,13 @@ pub(super) fn window(node: &Node<'_>, x: Value<'_>, kernel: &[usize]) -> Result<
         .map(|(axis, &size)| axis.sweep(size, ceil));
     Ok(Window(sweeps.collect::<Result<_>>()?))
 }
+
+/// Applies `layer`, which wants channels first, to an `x` whose layout the attribute `channels_last` states.
+pub(super) fn in_stated_layout<'g>(
+    node: &Node<'g>,
+    x: Value<'g>,
+    layer: impl FnOnce(Value<'g>) -> Result<Value<'g>>,
+) -> Result<Value<'g>> {
+    let is_last = node.flag_or("channels_last", node.proto.op_type.starts_with("Nhwc"));
+    if is_last { channels_last(layer(channels_first(x)?)?) } else { layer(x) }
+}

@@ -14,6 +14,7 @@ mod map;
 mod matmul;
 mod movement;
 mod pool;
+mod quantize;
 mod random;
 mod recurrent;
 mod reduce;
@@ -36,6 +37,7 @@ pub use map::{Map, MapStep};
 pub use matmul::{MatMul, MatMulSizes};
 pub use movement::{Broadcast, Concat, Reshape, Slice, Span, Transpose, Unslice};
 pub use pool::{Pool, PoolGrad, Pooling};
+pub use quantize::{Dequantize, Granularity, Quantize};
 pub use random::Random;
 pub use recurrent::{Cell, Recurrent, RecurrentGrad};
 pub use reduce::{CumSum, Reduce, Reduction};
@@ -141,6 +143,7 @@ primitives! {
     ConvDataGrad,
     ConvWeightGrad,
     CumSum,
+    Dequantize,
     Determinant,
     Elementwise,
     Gather,
@@ -151,6 +154,7 @@ primitives! {
     MatMul,
     Pool,
     PoolGrad,
+    Quantize,
     Random,
     Recurrent,
     RecurrentGrad,

@@ -9,7 +9,7 @@ use tenon_tensor::Result;
 use tenon_tensor::shape::{invert, permute};
 
 use super::rewrite::{Rewritten, Site};
-use crate::ops::{Concat, Gather, MatMul};
+use crate::ops::{Concat, Dequantize, Gather, Granularity, MatMul, Quantize};
 use crate::{Op, Value};
 
 /// The value that `value` is a transpose of, and the order of its axes.
@@ -32,7 +32,19 @@ pub(super) fn sink_transposes<'g>(at: &Site<'_, 'g>) -> Rewritten<'g> {
         at.inputs.iter().take(count).map(|input| input.transpose(&inverse)).collect::<Result<Vec<_>>>()
     };
     let x = || at.inputs[0].transpose(&inverse);
+    let scaled = |op: Op, granularity| {
+        let moved = if matches!(granularity, Granularity::Blocks { .. }) { 3 } else { 1 };
+        at.builder.apply(op, &[&inner(moved)?, &at.inputs[moved..]].concat())
+    };
     let result = match at.op {
+        Op::Quantize(op) => {
+            let granularity = op.granularity.before_transpose(&order);
+            scaled(Quantize { granularity, ..*op }.into(), granularity)
+        }
+        Op::Dequantize(op) => {
+            let granularity = op.granularity.before_transpose(&order);
+            scaled(Dequantize { granularity }.into(), granularity)
+        }
         Op::Elementwise(_) => inner(usize::MAX).and_then(|inputs| at.reapply(&inputs)),
         Op::Concat(Concat { axis }) => {
             inner(usize::MAX).and_then(|parts| Value::concat(&parts, order[*axis]))
