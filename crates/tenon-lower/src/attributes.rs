@@ -72,6 +72,15 @@ impl<'g> Node<'g> {
         self.attribute_of(name, LIST).map(|found| found.ints.as_slice())
     }
 
+    pub(crate) fn floats(&self, name: &str) -> Option<&'g [f32]> {
+        self.attribute(name).map(|found| found.floats.as_slice())
+    }
+
+    pub(crate) fn texts(&self, name: &str) -> Option<Vec<String>> {
+        let texts = &self.attribute(name)?.strings;
+        Some(texts.iter().map(|text| String::from_utf8_lossy(text).into()).collect())
+    }
+
     pub(crate) fn text(&self, name: &str) -> Option<String> {
         self.attribute(name)
             .map(|found| String::from_utf8_lossy(found.s.as_deref().unwrap_or_default()).into())

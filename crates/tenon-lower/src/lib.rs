@@ -11,6 +11,7 @@ mod frame;
 mod lowerer;
 mod node;
 mod ops;
+mod prepared;
 mod table;
 
 pub use lowerer::{BatchStatistics, Lowered, Lowerer, Request};

@@ -8,6 +8,7 @@ use tenon_program::{Builder, Value};
 use tenon_tensor::{Error, Result, Tensor, bail};
 
 use crate::engine::Engine;
+use crate::prepared::Prepared;
 use crate::{Item, table};
 
 /// A model that can be lowered again and again, for other shapes. Its weights are decoded once.
@@ -15,6 +16,7 @@ pub struct Lowerer {
     pub(crate) model: Model,
     /// By the address of the message in `model` that holds each.
     decoded: Mutex<HashMap<usize, Tensor>>,
+    pub(crate) prepared: Prepared,
 }
 
 /// What to lower.
@@ -52,7 +54,7 @@ pub struct BatchStatistics<'g> {
 impl Lowerer {
     /// Prepares to lower `model`.
     pub fn new(model: Model) -> Self {
-        Self { model, decoded: Mutex::default() }
+        Self { model, decoded: Mutex::default(), prepared: Prepared::default() }
     }
 
     /// The model.

@@ -22,7 +22,7 @@ operators_of_family! {
 fn fused_conv<'g>(node: &Node<'g>) -> Result<Value<'g>> {
     let layer = |x| with_bias(convolve(node, x, node.input(1)?)?, node.optional(2)?);
     let y = in_stated_layout(node, node.input(0)?, layer)?;
-    let parameter = |at: usize| node.attribute("activation_params")?.floats.get(at).copied().map(f64::from);
+    let parameter = |at: usize| node.floats("activation_params")?.get(at).copied().map(f64::from);
     activate(node, node.optional(3)?.map_or(Ok(y), |residual| y.add(residual))?, [0, 1, 2].map(parameter))
 }
 

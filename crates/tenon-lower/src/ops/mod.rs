@@ -14,6 +14,7 @@ mod cumulative;
 mod dropout;
 mod einsum;
 mod experimental;
+mod fourier;
 mod fused;
 mod index;
 mod integer;
@@ -21,9 +22,13 @@ mod layer_norm;
 mod linear;
 mod logic;
 mod loss;
+mod ml;
 mod movement;
+mod ngrams;
 mod norm;
+mod optimizers;
 mod pad;
+mod picture;
 mod pool;
 mod qlinear;
 mod quantize;
@@ -36,6 +41,8 @@ mod sampler;
 mod search;
 mod select;
 mod shape;
+mod signal;
+mod text;
 mod transformer;
 mod warp;
 mod window;
@@ -66,9 +73,13 @@ const FAMILIES: &[&[Operator]] = &[
     linear::OPERATORS,
     logic::OPERATORS,
     loss::OPERATORS,
+    ml::OPERATORS,
     movement::OPERATORS,
+    ngrams::OPERATORS,
     norm::OPERATORS,
+    optimizers::OPERATORS,
     pad::OPERATORS,
+    picture::OPERATORS,
     pool::OPERATORS,
     qlinear::OPERATORS,
     quantize::OPERATORS,
@@ -80,6 +91,8 @@ const FAMILIES: &[&[Operator]] = &[
     search::OPERATORS,
     select::OPERATORS,
     shape::OPERATORS,
+    signal::OPERATORS,
+    text::OPERATORS,
     transformer::OPERATORS,
     warp::OPERATORS,
 ];

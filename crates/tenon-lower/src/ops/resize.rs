@@ -101,7 +101,7 @@ fn scales(node: &Node<'_>) -> Result<Option<Vec<f32>>> {
         return Ok(Some(vec![1.0, 1.0, height as f32, width as f32]));
     }
     let input = given(node, if is_legacy(node) { 1 } else { 2 })?;
-    Ok(input.or_else(|| node.attribute("scales").map(|scales| scales.floats.clone())))
+    Ok(input.or_else(|| node.floats("scales").map(Vec::from)))
 }
 
 fn stretches(node: &Node<'_>) -> Result<Vec<Stretch>> {

@@ -1,0 +1,87 @@
+//! Counting n-grams.
+
+use std::collections::HashMap;
+
+use tenon_program::Value;
+use tenon_tensor::{DType, Result, Tensor, TensorType, ensure};
+
+use crate::node::{Node, sizes};
+use crate::table::operators_of_family;
+
+operators_of_family! {
+    "TfIdfVectorizer" => tf_idf,
+}
+
+/// The n-grams that count. A string stands as its position among the pool's strings.
+struct Pool {
+    words: HashMap<String, i64>,
+    columns: HashMap<Vec<i64>, usize>,
+    width: usize,
+    lengths: std::ops::RangeInclusive<usize>,
+    skips: usize,
+}
+
+impl Pool {
+    fn read(node: &Node<'_>) -> Result<Self> {
+        let size = |name| -> Result<_> { Ok(sizes(name, &[node.required(name, Node::int)?])?[0]) };
+        let [starts, columns] = ["ngram_counts", "ngram_indexes"].map(|name| sizes(name, node.required(name, Node::ints)?));
+        let (starts, columns, texts) = (starts?, columns?, node.texts("pool_strings").unwrap_or_default());
+        let words: HashMap<_, _> = texts.iter().cloned().zip(0..).collect();
+        let items: Vec<_> = texts.iter().map(|text| words[text]).chain(node.ints("pool_int64s").unwrap_or_default().iter().copied()).collect();
+        let mut grams = Vec::new();
+        for (at, &start) in starts.iter().enumerate() {
+            let end = starts.get(at + 1).copied().unwrap_or(items.len());
+            let fits = start <= end && end <= items.len() && (end - start).is_multiple_of(at + 1);
+            ensure!(fits, Model, "its `ngram_counts` {starts:?} don't fit a pool of {}", items.len());
+            grams.extend(items[start..end].chunks(at + 1).map(Vec::from));
+        }
+        ensure!(grams.len() <= columns.len(), Model, "it has {} indexes for {} n-grams", columns.len(), grams.len());
+        Ok(Self {
+            words,
+            width: columns.iter().max().map_or(0, |last| last + 1),
+            columns: grams.into_iter().zip(columns).collect(),
+            lengths: size("min_gram_length")?.max(1)..=size("max_gram_length")?.min(starts.len()),
+            skips: size("max_skip_count")?,
+        })
+    }
+
+    fn count(&self, row: &[i64], counts: &mut [f32]) {
+        let mut gram = Vec::new();
+        for len in self.lengths.clone() {
+            let most_apart = if len == 1 { 1 } else { (self.skips + 1).min(row.len()) };
+            for apart in 1..=most_apart {
+                for stretch in row.windows((len - 1) * apart + 1) {
+                    gram.clear();
+                    gram.extend(stretch.iter().step_by(apart));
+                    self.columns.get(&gram).into_iter().for_each(|&column| counts[column] += 1.0);
+                }
+            }
+        }
+    }
+
+    fn count_rows(&self, x: &Tensor, out: &TensorType) -> Result<Tensor> {
+        let items = match x.as_strings() {
+            Ok(texts) => texts.iter().map(|text| self.words.get(text).copied().unwrap_or(-1)).collect(),
+            Err(_) => x.to_vec()?,
+        };
+        Tensor::build(out.dtype, &out.shape, |counts: &mut [f32]| {
+            let rows = items.chunks(x.shape()[x.shape().len() - 1].max(1));
+            rows.zip(counts.chunks_mut(self.width.max(1))).for_each(|(row, counts)| self.count(row, counts));
+            Ok(())
+        })
+    }
+}
+
+fn tf_idf<'g>(node: &Node<'g>) -> Result<Value<'g>> {
+    let (x, pool) = (node.input_of_rank(0, 1)?, node.prepared(Pool::read)?);
+    let same_kind = (x.dtype() == DType::String) != pool.words.is_empty();
+    ensure!(same_kind, Model, "its pool doesn't have the type of its input, {}", x.dtype());
+    let (width, shape) = (pool.width, [&x.shape()[..x.rank() - 1], &[pool.width]].concat());
+    let counts = node.host(x, TensorType::new(DType::F32, shape), move |x, out| pool.count_rows(x, out))?;
+    let (weighs, is_binary) = node.choice("mode", &[("TF", (false, false)), ("IDF", (true, true)), ("TFIDF", (true, false))])?;
+    let counts = if is_binary { counts.min(1.0)? } else { counts };
+    match node.floats("weights").filter(|weights| weighs && !weights.is_empty()) {
+        Some(weights) => counts.mul(node.builder().numbers(DType::F32, &[width], weights.iter().copied().take(width))?),
+        None => Ok(counts),
+    }
+}
