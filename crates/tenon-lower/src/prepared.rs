@@ -18,7 +18,10 @@ pub(crate) struct Prepared(Mutex<HashMap<(usize, TypeId), Table>>);
 
 impl<'g> Node<'g> {
     /// What `build` makes of the attributes alone. Later lowerings of this node get the same one.
-    pub(crate) fn prepared<T: Any + Send + Sync>(&self, build: impl FnOnce(&Self) -> Result<T>) -> Result<Arc<T>> {
+    pub(crate) fn prepared<T: Any + Send + Sync>(
+        &self,
+        build: impl FnOnce(&Self) -> Result<T>,
+    ) -> Result<Arc<T>> {
         // Each call of a function may give other attributes.
         if self.proto.attributes.iter().any(|attribute| !attribute.ref_attr_name.is_empty()) {
             return build(self).map(Arc::new);

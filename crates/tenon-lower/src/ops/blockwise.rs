@@ -23,7 +23,11 @@ fn bits(node: &Node<'_>) -> Result<i32> {
 fn unpack(bytes: Value<'_>, bits: i32) -> Result<Value<'_>> {
     ensure!(bytes.dtype() == DType::U8 && bytes.rank() > 0, Model, "packed codes must be uint8");
     let (mut shape, count) = (bytes.shape(), (8 / bits) as usize);
-    let places = bytes.builder().numbers(DType::F32, &[count], (0..8).step_by(bits as usize).map(|at| 1usize << at))?;
+    let places = bytes.builder().numbers(
+        DType::F32,
+        &[count],
+        (0..8).step_by(bits as usize).map(|at| 1usize << at),
+    )?;
     let shifted = bytes.cast(DType::F32)?.unsqueeze(shape.len())?.div(places)?.unary(Unary::Floor)?;
     let radix = 2f64.powi(bits);
     shape[bytes.rank() - 1] *= count;
@@ -45,7 +49,8 @@ fn zero_points<'g>(node: &Node<'g>, scales: Value<'g>, bits: i32) -> Result<Valu
 
 fn matmul_n_bits<'g>(node: &Node<'g>) -> Result<Value<'g>> {
     let size = |name| -> Result<_> { Ok(sizes(name, &[node.required(name, Node::int)?])?[0]) };
-    let (a, bits, depth, columns, len) = (node.input(0)?, bits(node)?, size("K")?, size("N")?, size("block_size")?);
+    let (a, bits, depth, columns, len) =
+        (node.input(0)?, bits(node)?, size("K")?, size("N")?, size("block_size")?);
     ensure!(len > 0 && len.is_multiple_of(8), Model, "its `block_size` is {len}, not a multiple of 8");
     let blocks = depth.div_ceil(len);
     let bytes = node.input(1)?.reshape(&[columns, checked_len(&[blocks, len / 8, bits as usize])?])?;
@@ -81,9 +86,14 @@ fn gather_block_quantized<'g>(node: &Node<'g>) -> Result<Value<'g>> {
     };
     let dequantize = |[codes, scales, zeros]: [Value<'g>; 3], axis| {
         let codes = if is_packed { unpack(codes, bits(node)?)? } else { codes };
-        node.builder().apply(Dequantize { granularity: Granularity::Blocks { axis, len } }, &[codes, scales, zeros])
+        node.builder()
+            .apply(Dequantize { granularity: Granularity::Blocks { axis, len } }, &[codes, scales, zeros])
     };
-    ensure!(scales.rank() == data.rank() && zeros.rank() == data.rank(), Shape, "its scales don't fit its data");
+    ensure!(
+        scales.rank() == data.rank() && zeros.rank() == data.rank(),
+        Shape,
+        "its scales don't fit its data"
+    );
     if gathered >= blocked {
         return dequantize([data, scales, zeros], blocked)?.take(gathered, indices);
     }

@@ -37,7 +37,8 @@ fn sides<'g>(node: &Node<'g>) -> Result<[Side<'g>; 2]> {
     let side = |column, name| -> Result<_> {
         let bins = sizes(name, &[node.int_or(name, 1)])?[0];
         let (start, end) = (rois.narrow(1, column, 1)?, rois.narrow(1, column + 2, 1)?);
-        let (start, len) = if centred { (start.sub(0.5)?, end.sub(start)?) } else { (start, end.sub(start)?.max(1.0)?) };
+        let (start, len) =
+            if centred { (start.sub(0.5)?, end.sub(start)?) } else { (start, end.sub(start)?.max(1.0)?) };
         Ok(Side { start, bin: len.div(bins as f64)?, bins })
     };
     Ok([side(1, "output_height")?, side(0, "output_width")?])
@@ -45,8 +46,13 @@ fn sides<'g>(node: &Node<'g>) -> Result<[Side<'g>; 2]> {
 
 /// Regions that take the same number of samples in each bin are read together.
 fn roi_align<'g>(node: &Node<'g>) -> Result<Value<'g>> {
-    let (x, [batch, channels, _, _], [count, corners]) = (node.input(0)?, node.shape_of(0)?, node.shape_of(1)?);
-    ensure!(corners == 4 && node.input(2)?.len() == count, Shape, "it needs 4 numbers and a batch index for each region");
+    let (x, [batch, channels, _, _], [count, corners]) =
+        (node.input(0)?, node.shape_of(0)?, node.shape_of(1)?);
+    ensure!(
+        corners == 4 && node.input(2)?.len() == count,
+        Shape,
+        "it needs 4 numbers and a batch index for each region"
+    );
     let (builder, sides) = (node.builder(), sides(node)?);
     let shape = [count, channels, sides[0].bins, sides[1].bins];
     if checked_len(&shape)? == 0 {
@@ -94,7 +100,8 @@ fn align_regions<'g>(
         (shape[axis], shape[axis + 2]) = (bins, samples);
         let steps = (0..bins * samples).map(|at| (at as f64 + 0.5) / samples as f64);
         let steps = node.builder().numbers(bin.dtype(), &shape, steps)?;
-        let position = per_region(bin.take(0, regions)?)?.mul(steps)?.add(per_region(start.take(0, regions)?)?)?;
+        let position =
+            per_region(bin.take(0, regions)?)?.mul(steps)?.add(per_region(start.take(0, regions)?)?)?;
         // Up to a pixel outside, the edge goes on; further out there are zeros.
         let size = pictures.shape()[axis + 1] as f64;
         let counts = position.clamp(-1.0, size)?.equal(position)?.cast(pictures.dtype())?;
@@ -103,8 +110,10 @@ fn align_regions<'g>(
     let ((down, counts_down), (across, counts_across)) = (position(0)?, position(1)?);
     let op = node.choice("mode", &[("avg", Binary::Add), ("max", Binary::Max)])?;
     let sampler = Sampler { pictures, blend: Blend::Linear, beyond: Beyond::Edge };
-    let values = sampler.combine(per_region(which)?, &[down, across], op)?.mul(counts_down.mul(counts_across)?)?;
-    let pooled = if op == Binary::Add { values.mean(&[3, 4]) } else { values.reduce(Reduction::Max, &[3, 4]) };
+    let values =
+        sampler.combine(per_region(which)?, &[down, across], op)?.mul(counts_down.mul(counts_across)?)?;
+    let pooled =
+        if op == Binary::Add { values.mean(&[3, 4]) } else { values.reduce(Reduction::Max, &[3, 4]) };
     pooled?.reshape(&shape)
 }
 
@@ -116,9 +125,16 @@ fn bin_ranges(first: f32, last: f32, bins: usize, size: usize) -> impl Iterator<
 }
 
 /// The largest in each range along `axis`, or zero for an empty one.
-fn largest_in(x: Value<'_>, axis: usize, ranges: impl Iterator<Item = Range<usize>> + Clone) -> Result<Value<'_>> {
-    let (bins, widest) = (ranges.clone().count(), ranges.clone().map(|range| range.len()).fold(1, usize::max));
-    let picks = ranges.clone().flat_map(|range| (0..widest).map(move |at| (range.start + at).min(range.end.max(1) - 1)));
+fn largest_in(
+    x: Value<'_>,
+    axis: usize,
+    ranges: impl Iterator<Item = Range<usize>> + Clone,
+) -> Result<Value<'_>> {
+    let (bins, widest) =
+        (ranges.clone().count(), ranges.clone().map(|range| range.len()).fold(1, usize::max));
+    let picks = ranges
+        .clone()
+        .flat_map(|range| (0..widest).map(move |at| (range.start + at).min(range.end.max(1) - 1)));
     let picked = x.take(axis, x.builder().numbers(DType::I64, &[bins, widest], picks)?)?;
     let shape = [vec![bins], vec![1; x.rank() - axis - 1]].concat();
     let filled = x.builder().numbers(DType::Bool, &shape, ranges.map(|range| range.len()))?;
@@ -166,11 +182,14 @@ fn non_max_suppression<'g>(node: &Node<'g>) -> Result<Value<'g>> {
     let mut selected = Vec::new();
     for (row, scores) in node.known(node.input(1)?)?.to_vec::<f32>()?.chunks(count.max(1)).enumerate() {
         let boxes = &boxes[row / classes * count..][..count];
-        let mut order: Vec<_> = (0..count).filter(|&at| least_score.is_none_or(|least| scores[at] > least)).collect();
+        let mut order: Vec<_> =
+            (0..count).filter(|&at| least_score.is_none_or(|least| scores[at] > least)).collect();
         order.sort_by(|&a, &b| scores[b].total_cmp(&scores[a]));
         let mut kept: Vec<usize> = Vec::new();
         for at in order {
-            if (kept.len() as i64) < most && kept.iter().all(|&better| overlap(&boxes[better], &boxes[at]) <= threshold) {
+            if (kept.len() as i64) < most
+                && kept.iter().all(|&better| overlap(&boxes[better], &boxes[at]) <= threshold)
+            {
                 kept.push(at);
             }
         }

@@ -73,7 +73,9 @@ fn by_convolution(x: Value<'_>, sign: f64) -> Result<Value<'_>> {
     let padded = (2 * len).next_power_of_two();
     let chirp = |at: usize, sign| turn((at as u128).pow(2), 2 * len, sign);
     let chirps = x.builder().numbers(x.dtype(), &[1, len, 2], (0..len).flat_map(|at| chirp(at, sign)))?;
-    let filter = (0..padded).map(|at| at.min(padded - at)).flat_map(|at| if at < len { chirp(at, -sign) } else { [0.0; 2] });
+    let filter = (0..padded)
+        .map(|at| at.min(padded - at))
+        .flat_map(|at| if at < len { chirp(at, -sign) } else { [0.0; 2] });
     let filter = transform(x.builder().numbers(x.dtype(), &[1, padded, 2], filter)?, padded, -1.0)?;
     let spectrum = transform(times(x, chirps)?.pad(&[(0, 0), (0, padded - len), (0, 0)])?, padded, -1.0)?;
     times(transform(times(spectrum, filter.div(padded as f64)?)?, len, 1.0)?, chirps)

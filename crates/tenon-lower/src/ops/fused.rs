@@ -27,7 +27,8 @@ fn fused_conv<'g>(node: &Node<'g>) -> Result<Value<'g>> {
 }
 
 fn activate<'g>(node: &Node<'g>, x: Value<'g>, [alpha, beta, gamma]: [Option<f64>; 3]) -> Result<Value<'g>> {
-    let elu = |alpha: f64| x.clamp(f64::NEG_INFINITY, 0.0)?.exp()?.sub(1.0)?.mul(alpha)?.where_(x.less(0.0)?, x);
+    let elu =
+        |alpha: f64| x.clamp(f64::NEG_INFINITY, 0.0)?.exp()?.sub(1.0)?.mul(alpha)?.where_(x.less(0.0)?, x);
     match node.text("activation").unwrap_or_default().as_str() {
         "" => Ok(x),
         "Clip" => x.clamp(alpha.unwrap_or(f64::NEG_INFINITY), beta.unwrap_or(f64::INFINITY)),
@@ -44,6 +45,8 @@ fn activate<'g>(node: &Node<'g>, x: Value<'g>, [alpha, beta, gamma]: [Option<f64
         "Softsign" => x.div(x.abs()?.add(1.0)?),
         "Tanh" => x.tanh(),
         "ThresholdedRelu" => x.where_(x.greater(alpha.unwrap_or(1.0))?, 0.0),
-        other => bail!(Unsupported, "Tenon lacks its activation `{other}`"; "use the model as it was before optimising"),
+        other => {
+            bail!(Unsupported, "Tenon lacks its activation `{other}`"; "use the model as it was before optimising")
+        }
     }
 }

@@ -55,7 +55,11 @@ fn unscaled<'g>(node: &Node<'g>) -> Result<([Quantized<'g>; 2], usize)> {
 }
 
 /// The sum of `part(start, len)` over the runs, at most `most` long, that make up `total`.
-fn sum_of_parts<'g>(total: usize, most: usize, part: impl Fn(usize, usize) -> Result<Value<'g>>) -> Result<Value<'g>> {
+fn sum_of_parts<'g>(
+    total: usize,
+    most: usize,
+    part: impl Fn(usize, usize) -> Result<Value<'g>>,
+) -> Result<Value<'g>> {
     let len = total.div_ceil(total.div_ceil(most.max(1)).max(1));
     let mut starts = (len..total).step_by(len.max(1));
     starts.try_fold(part(0, len)?, |sum, start| sum.add(part(start, len.min(total - start))?))
@@ -73,17 +77,32 @@ fn matmul_integer<'g>(node: &Node<'g>) -> Result<Value<'g>> {
 }
 
 /// The geometry, and the steps of `x` and `w`, channels last.
-fn conv_operands<'g>(node: &Node<'g>, x: Quantized<'g>, w: Quantized<'g>) -> Result<(Convolution, [Value<'g>; 2])> {
+fn conv_operands<'g>(
+    node: &Node<'g>,
+    x: Quantized<'g>,
+    w: Quantized<'g>,
+) -> Result<(Convolution, [Value<'g>; 2])> {
     let (conv, rank) = (convolution(node, x.codes, w.codes)?, w.codes.rank());
-    ensure!(x.zero.rank() == 0 && x.scale.rank() == 0, Shape, "its input must have one scale and one zero point");
-    let operands = [channels_last(x.steps()?)?, w.along(rank - 1)?.steps()?.transpose(&conv_weight_order(rank))?];
+    ensure!(
+        x.zero.rank() == 0 && x.scale.rank() == 0,
+        Shape,
+        "its input must have one scale and one zero point"
+    );
+    let operands =
+        [channels_last(x.steps()?)?, w.along(rank - 1)?.steps()?.transpose(&conv_weight_order(rank))?];
     // This checks the shapes, and is dropped as dead code.
     conv.forward(operands[0], operands[1])?;
     Ok((conv, operands))
 }
 
 /// Convolves with only `len` taps, from `start`, along one axis of the kernel.
-fn some_taps<'g>(conv: &Convolution, w: Value<'g>, axis: usize, start: usize, len: usize) -> Result<(Convolution, Value<'g>)> {
+fn some_taps<'g>(
+    conv: &Convolution,
+    w: Value<'g>,
+    axis: usize,
+    start: usize,
+    len: usize,
+) -> Result<(Convolution, Value<'g>)> {
     let mut conv = conv.clone();
     let sweep = &mut conv.window.0[axis];
     (sweep.kernel, sweep.pad) = (len, sweep.pad - (start * sweep.dilation) as isize);
@@ -93,7 +112,9 @@ fn some_taps<'g>(conv: &Convolution, w: Value<'g>, axis: usize, start: usize, le
 /// Whether a back end might use Winograd's method, which rounds.
 fn invites_winograd(conv: &Convolution) -> bool {
     let mut sweeps = conv.window.0.iter().filter(|sweep| sweep.kernel > 1);
-    conv.groups == 1 && sweeps.clone().count() == 2 && sweeps.all(|sweep| sweep.kernel == 3 && sweep.stride == 1)
+    conv.groups == 1
+        && sweeps.clone().count() == 2
+        && sweeps.all(|sweep| sweep.kernel == 3 && sweep.stride == 1)
 }
 
 /// The sum of `part` over pieces of the kernel that have at most `most` taps, and don't invite Winograd.
@@ -134,7 +155,8 @@ fn qlinear_conv<'g>(node: &Node<'g>) -> Result<Value<'g>> {
     let (x, w) = (Quantized::read(node, 0)?, Quantized::read(node, 3)?);
     in_stated_layout(node, x.codes, |codes| {
         let (conv, [steps, weights]) = conv_operands(node, Quantized { codes, ..x }, w)?;
-        let sums = channels_first(sum_over_taps(&conv, weights, usize::MAX, &|conv, w| conv.forward(steps, w))?)?;
+        let sums =
+            channels_first(sum_over_taps(&conv, weights, usize::MAX, &|conv, w| conv.forward(steps, w))?)?;
         let sums = with_bias(sums, node.optional(8)?.map(|bias| bias.cast(DType::F32)).transpose()?)?;
         requantize(node, sums, along_channels(x.scale.mul(w.scale)?, sums)?, 6)
     })
@@ -157,7 +179,11 @@ fn product<'g>(a: Quantized<'g>, b: Quantized<'g>) -> Result<(Value<'g>, Value<'
     Ok((a.steps()?.matmul(b.steps()?)?, a.scale.mul(b.scale)?))
 }
 
-pub(super) fn real_product<'g>(a: Quantized<'g>, b: Quantized<'g>, bias: Option<Value<'g>>) -> Result<Value<'g>> {
+pub(super) fn real_product<'g>(
+    a: Quantized<'g>,
+    b: Quantized<'g>,
+    bias: Option<Value<'g>>,
+) -> Result<Value<'g>> {
     let (sums, scale) = product(a, b)?;
     let y = scaled(sums, scale)?;
     bias.map_or(Ok(y), |bias| y.add(bias.cast(DType::F32)?))

@@ -16,6 +16,7 @@ mod einsum;
 mod experimental;
 mod fourier;
 mod fused;
+mod gguf;
 mod index;
 mod integer;
 mod layer_norm;
@@ -27,6 +28,7 @@ mod movement;
 mod ngrams;
 mod norm;
 mod optimizers;
+mod packed;
 mod pad;
 mod picture;
 mod pool;
@@ -78,6 +80,7 @@ const FAMILIES: &[&[Operator]] = &[
     ngrams::OPERATORS,
     norm::OPERATORS,
     optimizers::OPERATORS,
+    packed::OPERATORS,
     pad::OPERATORS,
     picture::OPERATORS,
     pool::OPERATORS,

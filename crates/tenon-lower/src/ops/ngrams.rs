@@ -24,10 +24,15 @@ struct Pool {
 impl Pool {
     fn read(node: &Node<'_>) -> Result<Self> {
         let size = |name| -> Result<_> { Ok(sizes(name, &[node.required(name, Node::int)?])?[0]) };
-        let [starts, columns] = ["ngram_counts", "ngram_indexes"].map(|name| sizes(name, node.required(name, Node::ints)?));
+        let [starts, columns] =
+            ["ngram_counts", "ngram_indexes"].map(|name| sizes(name, node.required(name, Node::ints)?));
         let (starts, columns, texts) = (starts?, columns?, node.texts("pool_strings").unwrap_or_default());
         let words: HashMap<_, _> = texts.iter().cloned().zip(0..).collect();
-        let items: Vec<_> = texts.iter().map(|text| words[text]).chain(node.ints("pool_int64s").unwrap_or_default().iter().copied()).collect();
+        let items: Vec<_> = texts
+            .iter()
+            .map(|text| words[text])
+            .chain(node.ints("pool_int64s").unwrap_or_default().iter().copied())
+            .collect();
         let mut grams = Vec::new();
         for (at, &start) in starts.iter().enumerate() {
             let end = starts.get(at + 1).copied().unwrap_or(items.len());
@@ -35,7 +40,13 @@ impl Pool {
             ensure!(fits, Model, "its `ngram_counts` {starts:?} don't fit a pool of {}", items.len());
             grams.extend(items[start..end].chunks(at + 1).map(Vec::from));
         }
-        ensure!(grams.len() <= columns.len(), Model, "it has {} indexes for {} n-grams", columns.len(), grams.len());
+        ensure!(
+            grams.len() <= columns.len(),
+            Model,
+            "it has {} indexes for {} n-grams",
+            columns.len(),
+            grams.len()
+        );
         Ok(Self {
             words,
             width: columns.iter().max().map_or(0, |last| last + 1),
@@ -78,10 +89,13 @@ fn tf_idf<'g>(node: &Node<'g>) -> Result<Value<'g>> {
     ensure!(same_kind, Model, "its pool doesn't have the type of its input, {}", x.dtype());
     let (width, shape) = (pool.width, [&x.shape()[..x.rank() - 1], &[pool.width]].concat());
     let counts = node.host(x, TensorType::new(DType::F32, shape), move |x, out| pool.count_rows(x, out))?;
-    let (weighs, is_binary) = node.choice("mode", &[("TF", (false, false)), ("IDF", (true, true)), ("TFIDF", (true, false))])?;
+    let (weighs, is_binary) =
+        node.choice("mode", &[("TF", (false, false)), ("IDF", (true, true)), ("TFIDF", (true, false))])?;
     let counts = if is_binary { counts.min(1.0)? } else { counts };
     match node.floats("weights").filter(|weights| weighs && !weights.is_empty()) {
-        Some(weights) => counts.mul(node.builder().numbers(DType::F32, &[width], weights.iter().copied().take(width))?),
+        Some(weights) => {
+            counts.mul(node.builder().numbers(DType::F32, &[width], weights.iter().copied().take(width))?)
+        }
         None => Ok(counts),
     }
 }

@@ -111,11 +111,13 @@ fn instance_normalization<'g>(node: &Node<'g>) -> Result<Value<'g>> {
 
 /// Opset 18 has a scale and a shift for each group, and 21 for each channel. Their length tells which.
 fn group_normalization<'g>(node: &Node<'g>) -> Result<Value<'g>> {
-    let (x, groups) = (node.input_of_rank(0, 2)?, sizes("groups", &[node.required("num_groups", Node::int)?])?[0]);
+    let (x, groups) =
+        (node.input_of_rank(0, 2)?, sizes("groups", &[node.required("num_groups", Node::int)?])?[0]);
     let (shape, channels) = (x.shape(), x.shape()[1]);
     let divides = groups > 0 && channels.is_multiple_of(groups);
     ensure!(divides, Shape, "its {channels} channels don't divide into {groups} groups");
-    let grouped = standardised(node, x.reshape(&[&[shape[0], groups, channels / groups], &shape[2..]].concat())?)?;
+    let grouped =
+        standardised(node, x.reshape(&[&[shape[0], groups, channels / groups], &shape[2..]].concat())?)?;
     if node.version() < 21 && node.input(1)?.len() == groups {
         scaled_and_shifted(node, grouped)?.reshape(&shape)
     } else {

@@ -33,7 +33,12 @@ fn step_each<'g, const N: usize>(
 ) -> Result<Vec<Value<'g>>> {
     let inputs = node.inputs()?;
     let tensors = inputs.len().saturating_sub(2) / (N + 2);
-    ensure!(inputs.len() == 2 + tensors * (N + 2), Model, "it needs 2 inputs, and {} more for each tensor", N + 2);
+    ensure!(
+        inputs.len() == 2 + tensors * (N + 2),
+        Model,
+        "it needs 2 inputs, and {} more for each tensor",
+        N + 2
+    );
     let (mut outputs, count) = (vec![Vec::new(); N + 1], inputs[1].reshape(&[])?.cast(DType::F64)?);
     for at in 0..tensors {
         let input = |kind: usize| inputs[2 + kind * tensors + at];
@@ -46,7 +51,8 @@ fn step_each<'g, const N: usize>(
 }
 
 fn adagrad<'g>(node: &Node<'g>, at: Update<'g, 1>) -> Updated<'g, 1> {
-    let rate = at.rate.div(at.count.mul(node.float_or("decay_factor", 0.0))?.add(1.0)?.cast(at.x.dtype())?)?;
+    let rate =
+        at.rate.div(at.count.mul(node.float_or("decay_factor", 0.0))?.add(1.0)?.cast(at.x.dtype())?)?;
     let squares = at.state[0].add(at.gradient.square()?)?;
     let direction = at.gradient.div(squares.sqrt()?.add(node.float_or("epsilon", 1e-6))?)?;
     Ok((at.x.sub(direction.mul(rate)?)?, [squares]))

@@ -29,11 +29,12 @@ fn decode<'g>(node: &Node<'g>) -> Result<Value<'g>> {
     // The luma of ITU-R BT.601, in sixteen bits.
     let gray = |[r, g, b]: [u32; 3]| ((19595 * r + 38470 * g + 7471 * b + 0x8000) >> 16) as u8;
     let pixels = picture.pixels().map(|pixel| pixel.0);
-    let (channels, bytes) = match node.choice("pixel_format", &[("RGB", 'r'), ("BGR", 'b'), ("Grayscale", 'g')])? {
-        'r' => (3, pixels.flatten().collect::<Vec<_>>()),
-        'b' => (3, pixels.flat_map(|[r, g, b]| [b, g, r]).collect()),
-        _ => (1, pixels.map(|pixel| gray(pixel.map(u32::from))).collect()),
-    };
+    let (channels, bytes) =
+        match node.choice("pixel_format", &[("RGB", 'r'), ("BGR", 'b'), ("Grayscale", 'g')])? {
+            'r' => (3, pixels.flatten().collect::<Vec<_>>()),
+            'b' => (3, pixels.flat_map(|[r, g, b]| [b, g, r]).collect()),
+            _ => (1, pixels.map(|pixel| gray(pixel.map(u32::from))).collect()),
+        };
     let shape = [picture.height() as usize, picture.width() as usize, channels];
     Ok(node.builder().constant(Tensor::new(&shape, &bytes)?))
 }

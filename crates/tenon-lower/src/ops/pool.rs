@@ -92,7 +92,8 @@ fn max_unpool<'g>(node: &Node<'g>) -> Result<Value<'g>> {
     ensure!(indices.shape() == x.shape(), Shape, "its indices must have the shape of its input");
     let mut unpooled: Vec<_> = x.shape().into_iter().map(|size| size as i64).collect();
     for (size, axis) in unpooled[2..].iter_mut().zip(Axis::read_all(node, &kernel)?) {
-        *size = (*size - 1).saturating_mul(axis.stride).saturating_add(axis.kernel - axis.before - axis.after);
+        *size =
+            (*size - 1).saturating_mul(axis.stride).saturating_add(axis.kernel - axis.before - axis.after);
     }
     let shape = sizes("output shape", &node.known_numbers(2)?.unwrap_or(unpooled))?;
     ensure!(shape.len() == x.rank(), Shape, "its output shape {shape:?} must have {} axes", x.rank());

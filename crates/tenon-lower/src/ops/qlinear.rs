@@ -51,7 +51,8 @@ fn binary<'g>(node: &Node<'g>, op: Binary) -> Result<Value<'g>> {
 
 fn concat<'g>(node: &Node<'g>) -> Result<Value<'g>> {
     ensure!(node.inputs.len() % 3 == 2, Model, "each of its parts needs a scale and a zero point");
-    let parts = (2..node.inputs.len()).step_by(3).map(|first| real(node, first)).collect::<Result<Vec<_>>>()?;
+    let parts =
+        (2..node.inputs.len()).step_by(3).map(|first| real(node, first)).collect::<Result<Vec<_>>>()?;
     result(node, Value::concat(&parts, node.axis_or(0, node.input(2)?.rank())?)?, 0)
 }
 

@@ -60,7 +60,9 @@ impl<'g> Quantized<'g> {
         if self.zero.rank() == 0 {
             return Self::new(self.codes, None, Some(self.zero))?.real();
         }
-        Self::new(self.codes, None, None)?.real()?.sub(self.zero.cast(DType::F32)?.broadcast(&self.codes.shape())?)
+        Self::new(self.codes, None, None)?
+            .real()?
+            .sub(self.zero.cast(DType::F32)?.broadcast(&self.codes.shape())?)
     }
 
     /// The same, where a vector of scales or zero points runs along the axis that has `after` more behind it.

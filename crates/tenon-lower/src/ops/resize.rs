@@ -62,11 +62,14 @@ fn resize<'g>(node: &Node<'g>) -> Result<Value<'g>> {
         return Ok(node.builder().constant(Tensor::zeros(x.dtype(), &shape)?));
     }
     ensure!(!x.is_empty(), Shape, "an empty input can't be resized to {shape:?}");
-    stretches.retain(|stretch| stretch.scale != 1.0 || stretch.input != stretch.output || stretch.crop != [0.0, 1.0]);
+    stretches.retain(|stretch| {
+        stretch.scale != 1.0 || stretch.input != stretch.output || stretch.crop != [0.0, 1.0]
+    });
     // What shrinks goes first. Of what grows alike, the inner axis goes first, as it moves the least at a time.
     stretches.sort_by(|a, b| a.scale.total_cmp(&b.scale).then(b.axis.cmp(&a.axis)));
     let range = x.dtype().integer_range().filter(|_| filter != Nearest);
-    let mut y = range.map_or(Ok(x), |_| x.cast(if x.dtype().bits() > 16 { DType::F64 } else { DType::F32 }))?;
+    let mut y =
+        range.map_or(Ok(x), |_| x.cast(if x.dtype().bits() > 16 { DType::F64 } else { DType::F32 }))?;
     for stretch in &stretches {
         y = if filter == Nearest { stretch.pick(node, y)? } else { stretch.blend(node, y, filter)? };
     }
@@ -120,7 +123,12 @@ fn stretches(node: &Node<'_>) -> Result<Vec<Stretch>> {
         _ => bail!(Model, "it needs either {count} scales or {count} sizes"),
     };
     let roi = if mapping == Mapping::Crop { given::<f32>(node, 1)? } else { None };
-    ensure!(roi.as_ref().is_none_or(|roi| roi.len() == 2 * count), Shape, "its roi needs {} numbers", 2 * count);
+    ensure!(
+        roi.as_ref().is_none_or(|roi| roi.len() == 2 * count),
+        Shape,
+        "its roi needs {} numbers",
+        2 * count
+    );
     let stretch = |(at, (output, scale)): (usize, (usize, f32))| {
         let crop = roi.as_ref().map_or([0.0, 1.0], |roi| [roi[at], roi[count + at]]);
         Stretch { axis: axes[at], input: inputs[at], output, scale, crop, mapping }
@@ -134,7 +142,8 @@ fn fit_sizes(node: &Node<'_>, inputs: &[usize], asked: &[usize]) -> Result<Vec<(
     let policies: [(_, Option<Choose>); 3] =
         [("stretch", None), ("not_larger", Some(f32::min)), ("not_smaller", Some(f32::max))];
     let scales = asked.iter().zip(inputs).map(|(&output, &input)| output as f32 / input as f32);
-    let common = node.choice("keep_aspect_ratio_policy", &policies)?.and_then(|choose| scales.clone().reduce(choose));
+    let common =
+        node.choice("keep_aspect_ratio_policy", &policies)?.and_then(|choose| scales.clone().reduce(choose));
     Ok(match common {
         Some(scale) => inputs.iter().map(|&input| ((input as f32 * scale).round() as usize, scale)).collect(),
         None => asked.iter().copied().zip(scales).collect(),
@@ -216,7 +225,11 @@ impl Stretch {
         let weights = weights.as_slice::<f64>()?;
         if taps > MAX_SEPARATE_TAPS {
             let sources = (0..weights.len()).map(|at| source(at / taps, at % taps));
-            let weights = node.builder().numbers(x.dtype(), &self.along(x, &[outputs, taps]), weights.iter().copied())?;
+            let weights = node.builder().numbers(
+                x.dtype(),
+                &self.along(x, &[outputs, taps]),
+                weights.iter().copied(),
+            )?;
             let terms = self.take(x, &[outputs, taps], sources)?.mul(weights)?;
             return terms.sum(&[self.axis + 1])?.squeeze(&[self.axis + 1]);
         }
@@ -230,7 +243,11 @@ impl Stretch {
 
     /// Fills what a crop took from beyond the input.
     fn extrapolate<'g>(&self, y: Value<'g>, fill: f64) -> Result<Value<'g>> {
-        let inside = (0..self.output).map(|index| (0.0..=self.input as f32 - 1.0).contains(&self.position(index)));
-        y.where_(y.builder().numbers(DType::Bool, &self.along(y, &[self.output]), inside.map(i64::from))?, fill)
+        let inside =
+            (0..self.output).map(|index| (0.0..=self.input as f32 - 1.0).contains(&self.position(index)));
+        y.where_(
+            y.builder().numbers(DType::Bool, &self.along(y, &[self.output]), inside.map(i64::from))?,
+            fill,
+        )
     }
 }

@@ -48,7 +48,12 @@ impl<'g> Sampler<'g> {
     /// As [`sample`](Self::sample), with `op` between the weighted pixels.
     pub(super) fn combine(&self, which: Value<'g>, positions: &[Value<'g>], op: Binary) -> Result<Value<'g>> {
         let shape = self.pictures.shape();
-        ensure!(positions.len() <= 6, Unsupported, "it samples along {} axes; the limit is 6", positions.len());
+        ensure!(
+            positions.len() <= 6,
+            Unsupported,
+            "it samples along {} axes; the limit is 6",
+            positions.len()
+        );
         let (pixels, channels) = (shape[..shape.len() - 1].iter().product(), shape[shape.len() - 1]);
         // Indices are worked out in floats, which have the fast kernels, as far as those count exactly.
         let exact = if pixels <= 1 << f32::MANTISSA_DIGITS { DType::F32 } else { DType::F64 };
@@ -73,13 +78,16 @@ impl<'g> Sampler<'g> {
         let below = position.unary(Unary::Floor)?;
         let past = position.sub(below)?;
         let (first, weights) = match self.blend {
-            Blend::Nearest => (position.unary(Unary::Round)?, vec![past.builder().full(past.dtype(), &[], 1.0)?]),
+            Blend::Nearest => {
+                (position.unary(Unary::Round)?, vec![past.builder().full(past.dtype(), &[], 1.0)?])
+            }
             Blend::Linear => (below, vec![past.sub_from(1.0)?, past]),
             Blend::Cubic => {
                 let [near, far] = cubic_pieces(-0.75);
                 let distances = [past.add(1.0)?, past, past.sub_from(1.0)?, past.sub_from(2.0)?];
                 let weights = distances.into_iter().zip([far, near, near, far]);
-                let weights = weights.map(|(t, [a, b, c, d])| t.mul(a)?.add(b)?.mul(t)?.add(c)?.mul(t)?.add(d));
+                let weights =
+                    weights.map(|(t, [a, b, c, d])| t.mul(a)?.add(b)?.mul(t)?.add(c)?.mul(t)?.add(d));
                 (below.sub(1.0)?, weights.collect::<Result<_>>()?)
             }
         };

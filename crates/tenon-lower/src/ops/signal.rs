@@ -61,7 +61,8 @@ fn mel_weight_matrix<'g>(node: &Node<'g>) -> Result<Value<'g>> {
     };
     let shape = [len / 2 + 1, filters];
     let weights = (0..checked_len(&shape)?).map(|at| {
-        let (bin, [left, peak, right]) = ((at / filters) as f64, [0, 1, 2].map(|step| corner(at % filters + step)));
+        let (bin, [left, peak, right]) =
+            ((at / filters) as f64, [0, 1, 2].map(|step| corner(at % filters + step)));
         let foot = if bin < peak { left } else { right };
         if bin == peak { 1.0 } else { (1.0 - ((bin - peak) / (foot - peak)).abs()).max(0.0) }
     });
@@ -71,7 +72,11 @@ fn mel_weight_matrix<'g>(node: &Node<'g>) -> Result<Value<'g>> {
 /// The first input, whose last axis holds a real number, or a real and an imaginary one.
 fn signal<'g>(node: &Node<'g>) -> Result<Value<'g>> {
     let x = node.input_of_rank(0, 2)?;
-    ensure!(matches!(x.shape().pop(), Some(1 | 2)), Shape, "the last axis of its input must have size 1 or 2");
+    ensure!(
+        matches!(x.shape().pop(), Some(1 | 2)),
+        Shape,
+        "the last axis of its input must have size 1 or 2"
+    );
     precise(x)
 }
 
@@ -82,7 +87,8 @@ fn with_len(x: Value<'_>, len: usize) -> Result<Value<'_>> {
 }
 
 fn dft<'g>(node: &Node<'g>) -> Result<Value<'g>> {
-    let (x, inverse, one_sided) = (signal(node)?, node.flag_or("inverse", false), node.flag_or("onesided", false));
+    let (x, inverse, one_sided) =
+        (signal(node)?, node.flag_or("inverse", false), node.flag_or("onesided", false));
     let axis = if node.version() < 20 { node.int_or("axis", 1) } else { node.known_number(2)?.unwrap_or(-2) };
     let (axis, last) = (resolve_axis(axis, x.rank())?, x.rank() - 1);
     ensure!(axis < last, Shape, "its axis can't be the last, which holds the parts of each number");
@@ -97,7 +103,8 @@ fn dft<'g>(node: &Node<'g>) -> Result<Value<'g>> {
         (true, true) => {
             // Each bin that was left out mirrors one that wasn't, and adds as much to the real part.
             let shares = (0..half).map(|bin| if bin == 0 || 2 * bin == len { 1.0 } else { 2.0 } / len as f64);
-            let spectrum = with_len(rows, half)?.mul(node.builder().numbers(x.dtype(), &[half, 1], shares)?)?;
+            let spectrum =
+                with_len(rows, half)?.mul(node.builder().numbers(x.dtype(), &[half, 1], shares)?)?;
             transform(with_len(spectrum, len)?, len, 1.0)?.narrow(2, 0, 1)?
         }
     };
@@ -111,10 +118,17 @@ fn stft<'g>(node: &Node<'g>) -> Result<Value<'g>> {
     let (batch, total, step, window) = (x.shape()[0], x.shape()[1], size(node, 1)?, node.optional(2)?);
     let len = size_or(node, 3, window.map_or(total, Value::len))?;
     let fits = step > 0 && (1..=total).contains(&len) && window.is_none_or(|window| window.len() == len);
-    ensure!(fits, Shape, "frames of {len} samples, {step} apart, don't fit its window or its {total} samples");
+    ensure!(
+        fits,
+        Shape,
+        "frames of {len} samples, {step} apart, don't fit its window or its {total} samples"
+    );
     let count = (total - len) / step + 1;
     // Frames are gathered in the longest runs that they all consist of.
-    let run = (1..=len.min(step)).rev().find(|&run| len.is_multiple_of(run) && step.is_multiple_of(run)).unwrap_or(1);
+    let run = (1..=len.min(step))
+        .rev()
+        .find(|&run| len.is_multiple_of(run) && step.is_multiple_of(run))
+        .unwrap_or(1);
     let (runs, parts) = (total / run, x.shape()[2]);
     let starts = (0..count).flat_map(|frame| frame * step / run..(frame * step + len) / run);
     let starts = node.builder().numbers(DType::I64, &[count, len / run], starts)?;

@@ -47,7 +47,11 @@ fn full_match<'g>(node: &Node<'g>) -> Result<Value<'g>> {
         compile(&pattern).and_then(|_| compile(&format!(r"\A(?:{pattern})\z")))
     })?;
     let x = node.known(node.input(0)?)?;
-    node.builder().numbers(DType::Bool, x.shape(), x.as_strings()?.iter().map(|text| i64::from(regex.is_match(text))))
+    node.builder().numbers(
+        DType::Bool,
+        x.shape(),
+        x.as_strings()?.iter().map(|text| i64::from(regex.is_match(text))),
+    )
 }
 
 fn concat<'g>(node: &Node<'g>) -> Result<Value<'g>> {
@@ -62,9 +66,11 @@ fn normalize<'g>(node: &Node<'g>) -> Result<Value<'g>> {
     let x = node.known(node.input(0)?)?;
     ensure!(matches!(x.shape(), [_] | [1, _]), Shape, "its input must be one row, but is {:?}", x.shape());
     type Recase = fn(&str) -> String;
-    let cases: [(_, Recase); 3] = [("NONE", str::to_owned), ("LOWER", str::to_lowercase), ("UPPER", str::to_uppercase)];
+    let cases: [(_, Recase); 3] =
+        [("NONE", str::to_owned), ("LOWER", str::to_lowercase), ("UPPER", str::to_uppercase)];
     let fold = cases[usize::from(!node.flag_or("is_case_sensitive", false))].1;
-    let stops: HashSet<_> = node.texts("stopwords").unwrap_or_default().iter().map(|word| fold(word)).collect();
+    let stops: HashSet<_> =
+        node.texts("stopwords").unwrap_or_default().iter().map(|word| fold(word)).collect();
     let kept = x.as_strings()?.iter().map(String::as_str).filter(|word| !stops.contains(&fold(word)));
     let mut words: Vec<_> = kept.map(node.choice("case_change_action", &cases)?).collect();
     words.resize(words.len().max(1), String::new());
@@ -75,7 +81,9 @@ fn normalize<'g>(node: &Node<'g>) -> Result<Value<'g>> {
 /// Each list of pieces along a new last axis of `shape`, filled up with `padding`.
 fn ragged<'g>(node: &Node<'g>, shape: &[usize], lists: &[Vec<&str>], padding: &str) -> Result<Value<'g>> {
     let width = lists.iter().map(Vec::len).max().unwrap_or(0);
-    let cells = lists.iter().flat_map(|list| (0..width).map(|at| list.get(at).copied().unwrap_or(padding).to_owned()));
+    let cells = lists
+        .iter()
+        .flat_map(|list| (0..width).map(|at| list.get(at).copied().unwrap_or(padding).to_owned()));
     Ok(node.builder().constant(Tensor::from_strings(&[shape, &[width]].concat(), cells.collect())?))
 }
 
@@ -83,7 +91,8 @@ fn ragged<'g>(node: &Node<'g>, shape: &[usize], lists: &[Vec<&str>], padding: &s
 fn words(text: &str, most: usize) -> Vec<&str> {
     let (mut words, mut rest) = (Vec::new(), text.trim_start());
     while !rest.is_empty() {
-        let (word, after) = rest.split_once(char::is_whitespace).filter(|_| words.len() + 1 < most).unwrap_or((rest, ""));
+        let (word, after) =
+            rest.split_once(char::is_whitespace).filter(|_| words.len() + 1 < most).unwrap_or((rest, ""));
         words.push(word);
         rest = after.trim_start();
     }
@@ -93,9 +102,13 @@ fn words(text: &str, most: usize) -> Vec<&str> {
 fn split<'g>(node: &Node<'g>) -> Result<Vec<Value<'g>>> {
     let (x, delimiter) = (node.known(node.input(0)?)?, node.text("delimiter").unwrap_or_default());
     let most = usize::try_from(node.int_or("maxsplit", -1)).map_or(usize::MAX, |splits| splits + 1);
-    let pieces = |text| if delimiter.is_empty() { words(text, most) } else { text.splitn(most, &delimiter).collect() };
+    let pieces =
+        |text| if delimiter.is_empty() { words(text, most) } else { text.splitn(most, &delimiter).collect() };
     let lists: Vec<_> = x.as_strings()?.iter().map(|text| pieces(text)).collect();
-    Ok(vec![ragged(node, x.shape(), &lists, "")?, node.builder().numbers(DType::I64, x.shape(), lists.iter().map(Vec::len))?])
+    Ok(vec![
+        ragged(node, x.shape(), &lists, "")?,
+        node.builder().numbers(DType::I64, x.shape(), lists.iter().map(Vec::len))?,
+    ])
 }
 
 /// What tells tokens apart.
@@ -110,7 +123,9 @@ impl Tokens {
         match node.texts("separators").unwrap_or_default().as_slice() {
             [] => compile(&node.required("tokenexp", Node::text)?).map(Self::Matching),
             [only] if only.is_empty() => Ok(Self::Letters),
-            separators => separators.iter().map(|pattern| compile(pattern)).collect::<Result<_>>().map(Self::Between),
+            separators => {
+                separators.iter().map(|pattern| compile(pattern)).collect::<Result<_>>().map(Self::Between)
+            }
         }
     }
 

@@ -30,7 +30,8 @@ fn affine_grid<'g>(node: &Node<'g>) -> Result<Value<'g>> {
         let (at, size) = ((pixel / strides[axis] % spatial[axis]) as f64, spatial[axis] as f64);
         if aligned { 2.0 * at / (size - 1.0).max(1.0) - 1.0 } else { (2.0 * at + 1.0) / size - 1.0 }
     };
-    let rows = (0..pixels).flat_map(|pixel| (0..rank).rev().map(move |axis| coordinate(pixel, axis)).chain([1.0]));
+    let rows =
+        (0..pixels).flat_map(|pixel| (0..rank).rev().map(move |axis| coordinate(pixel, axis)).chain([1.0]));
     let base = node.builder().numbers(theta.dtype(), &[pixels, columns], rows)?;
     base.matmul(theta.transpose(&[0, 2, 1])?)?.reshape(&[&[batch], spatial, &[rank]].concat())
 }
@@ -42,8 +43,15 @@ fn grid_sample<'g>(node: &Node<'g>) -> Result<Value<'g>> {
     let fits = grid.rank() == x.rank() && grid.shape()[0] == shape[0] && grid.shape()[last] == last - 1;
     ensure!(fits, Shape, "its grid {:?} doesn't fit the input {shape:?}", grid.shape());
     let margin = if node.flag_or("align_corners", false) { 0.0 } else { 0.5 };
-    let blends = [("linear", Linear), ("bilinear", Linear), ("nearest", Nearest), ("cubic", Cubic), ("bicubic", Cubic)];
-    let paddings = [("zeros", Beyond::Zeros), ("border", Beyond::Edge), ("reflection", Beyond::Mirror(margin))];
+    let blends = [
+        ("linear", Linear),
+        ("bilinear", Linear),
+        ("nearest", Nearest),
+        ("cubic", Cubic),
+        ("bicubic", Cubic),
+    ];
+    let paddings =
+        [("zeros", Beyond::Zeros), ("border", Beyond::Edge), ("reflection", Beyond::Mirror(margin))];
     let sampler = Sampler {
         pictures: channels_last(if x.dtype().is_float() { x } else { x.cast(DType::F64)? })?,
         blend: node.choice("mode", &blends)?,
@@ -54,7 +62,8 @@ fn grid_sample<'g>(node: &Node<'g>) -> Result<Value<'g>> {
         grid.narrow(last, last - axis, 1)?.squeeze(&[last])?.add(1.0)?.mul(span / 2.0)?.sub(margin)
     };
     let positions = (2..=last).map(position).collect::<Result<Vec<_>>>()?;
-    let which = node.builder().numbers(DType::I64, &[vec![shape[0]], vec![1; last - 1]].concat(), 0..shape[0])?;
+    let which =
+        node.builder().numbers(DType::I64, &[vec![shape[0]], vec![1; last - 1]].concat(), 0..shape[0])?;
     channels_first(sampler.sample(which, &positions)?)?.cast(x.dtype())
 }
 
@@ -71,8 +80,14 @@ fn deform_conv<'g>(node: &Node<'g>) -> Result<Value<'g>> {
     let pixels = checked_len(places)?;
     // An input with `len` numbers for each tap, as `[batch, pixels, taps, sets, len]`.
     let per_tap = |index: usize, len: usize| {
-        let (input, needed) = (node.input(index)?, [&[batch, checked_len(&[sets, taps, len])?], places].concat());
-        ensure!(input.shape() == needed, Shape, "input {index} must be {needed:?}, but is {:?}", input.shape());
+        let (input, needed) =
+            (node.input(index)?, [&[batch, checked_len(&[sets, taps, len])?], places].concat());
+        ensure!(
+            input.shape() == needed,
+            Shape,
+            "input {index} must be {needed:?}, but is {:?}",
+            input.shape()
+        );
         input.reshape(&[batch, sets, taps, len, pixels])?.transpose(&[0, 4, 2, 1, 3])
     };
     let offsets = precise(per_tap(2, places.len())?)?;
@@ -95,6 +110,7 @@ fn deform_conv<'g>(node: &Node<'g>) -> Result<Value<'g>> {
     }
     let sweep = Sweep { input: pixels * taps, output: pixels, kernel: taps, stride: taps, ..Sweep::UNIT };
     let w = w.transpose(&conv_weight_order(w.rank()))?.reshape(&[taps, w.shape()[1], filters])?;
-    let y = Convolution { window: Window(vec![sweep]), groups }.forward(samples.reshape(&[batch, sweep.input, channels])?, w)?;
+    let y = Convolution { window: Window(vec![sweep]), groups }
+        .forward(samples.reshape(&[batch, sweep.input, channels])?, w)?;
     with_bias(channels_first(y.reshape(&output)?)?, node.optional(3)?)
 }

@@ -5,7 +5,9 @@
 use tenon_tensor::shape::split_at_axis;
 use tenon_tensor::{DType, Result, Tensor, TensorType, bf16, ensure, f16, minifloat};
 
-use super::{Gradients, Primitive, Reduction, Scatter, Step, ensure_axis, ensure_float, exactly, reals, rounded};
+use super::{
+    Gradients, Primitive, Reduction, Scatter, Step, ensure_axis, ensure_float, exactly, reals, rounded,
+};
 use crate::Value;
 
 /// Which elements share a scale and a zero point.
@@ -50,7 +52,11 @@ impl Granularity {
             }
         }
         let fits = scale.shape == needed && zero.shape == needed;
-        ensure!(fits, Shape, "{x} needs a scale and a zero point of shape {needed:?}, not {scale} and {zero}");
+        ensure!(
+            fits,
+            Shape,
+            "{x} needs a scale and a zero point of shape {needed:?}, not {scale} and {zero}"
+        );
         Ok(())
     }
 
@@ -64,7 +70,9 @@ impl Granularity {
         for (index, element) in x.iter_mut().enumerate() {
             let (outer, along) = (index / inner / size, index / inner % size);
             let at = match self {
-                Self::Blocks { len, .. } => (outer * size.div_ceil(len) + along / len) * inner + index % inner,
+                Self::Blocks { len, .. } => {
+                    (outer * size.div_ceil(len) + along / len) * inner + index % inner
+                }
                 _ => along,
             };
             *element = convert(*element, parameters[0][at], parameters[1][at]);
@@ -125,11 +133,17 @@ impl Primitive for Quantize {
 
     fn reference(&self, inputs: &[Tensor], outputs: &[TensorType]) -> Result<Vec<Tensor>> {
         let (dtype, range) = (outputs[0].dtype, outputs[0].dtype.integer_range());
-        let codes = self.granularity.map(inputs, |x, scale, zero| match (self.quotient(x, scale), range) {
-            // NaN becomes the least code.
-            (steps, Some((low, high))) => (steps.round_ties_even() + zero).max(low as f64).min(high as f64),
-            (steps, None) => minifloat::encode(dtype, if zero == 0.0 { steps } else { steps + zero }, self.saturate).into(),
-        })?;
+        let codes =
+            self.granularity.map(inputs, |x, scale, zero| match (self.quotient(x, scale), range) {
+                // NaN becomes the least code.
+                (steps, Some((low, high))) => {
+                    (steps.round_ties_even() + zero).max(low as f64).min(high as f64)
+                }
+                (steps, None) => {
+                    minifloat::encode(dtype, if zero == 0.0 { steps } else { steps + zero }, self.saturate)
+                        .into()
+                }
+            })?;
         if range.is_some() {
             return rounded(outputs, [codes]);
         }
@@ -154,7 +168,13 @@ impl Primitive for Dequantize {
         let [x, scale, zero] = exactly(inputs)?;
         self.granularity.check([x, scale, zero])?;
         ensure!(x.dtype.is_integer() || x.dtype.is_float(), Model, "it can't work on {x}");
-        ensure!(zero.dtype == x.dtype, Model, "its zero point is {}, but its input is {}", zero.dtype, x.dtype);
+        ensure!(
+            zero.dtype == x.dtype,
+            Model,
+            "its zero point is {}, but its input is {}",
+            zero.dtype,
+            x.dtype
+        );
         Ok(vec![TensorType::new(scale.dtype, x.shape.clone())])
     }
 

@@ -54,8 +54,12 @@ fn translate<'g>(node: &Node<'g>, keys: &Tensor, values: Tensor) -> Result<Value
     ensure!(keys.len() == values.len(), Model, "it has {} keys, but {} values", keys.len(), values.len());
     let default = match (optional_list(node, &["default_tensor"])?, values.dtype()) {
         (Some(default), _) => default.reshape(&[1])?,
-        (None, DType::String) => Tensor::from_strings(&[1], vec![node.text("default_string").unwrap_or("_Unused".into())])?,
-        (None, dtype) if dtype.is_float() => Tensor::from_numbers(dtype, &[1], [node.float_or("default_float", -0.0)])?,
+        (None, DType::String) => {
+            Tensor::from_strings(&[1], vec![node.text("default_string").unwrap_or("_Unused".into())])?
+        }
+        (None, dtype) if dtype.is_float() => {
+            Tensor::from_numbers(dtype, &[1], [node.float_or("default_float", -0.0)])?
+        }
         (None, dtype) => Tensor::from_numbers(dtype, &[1], [node.int_or("default_int64", -1)])?,
     };
     let table = Value::concat(&[values, default].map(|part| node.builder().constant(part)), 0)?;
@@ -64,7 +68,11 @@ fn translate<'g>(node: &Node<'g>, keys: &Tensor, values: Tensor) -> Result<Value
 
 /// Translates whichever way the input's type calls for.
 fn translate_either_way<'g>(node: &Node<'g>, texts: Tensor, numbers: Tensor) -> Result<Value<'g>> {
-    if node.input(0)?.dtype() == DType::String { translate(node, &texts, numbers) } else { translate(node, &numbers, texts) }
+    if node.input(0)?.dtype() == DType::String {
+        translate(node, &texts, numbers)
+    } else {
+        translate(node, &numbers, texts)
+    }
 }
 
 pub(super) fn map_categories<'g>(node: &Node<'g>) -> Result<Value<'g>> {
@@ -78,7 +86,11 @@ pub(super) fn encode_labels<'g>(node: &Node<'g>) -> Result<Value<'g>> {
         return translate_either_way(node, classes, numbers);
     }
     let keys = list(node, &["keys_tensor", "keys_strings", "keys_int64s", "keys_floats"])?;
-    translate(node, &keys, list(node, &["values_tensor", "values_strings", "values_int64s", "values_floats"])?)
+    translate(
+        node,
+        &keys,
+        list(node, &["values_tensor", "values_strings", "values_int64s", "values_floats"])?,
+    )
 }
 
 pub(super) fn one_hot<'g>(node: &Node<'g>) -> Result<Value<'g>> {
@@ -92,7 +104,9 @@ pub(super) fn one_hot<'g>(node: &Node<'g>) -> Result<Value<'g>> {
 /// The keys and the values of the map in the first input.
 fn map<'g>(node: &Node<'g>) -> Result<(Value<'g>, Value<'g>)> {
     match node.item(0) {
-        Some(&Item::Map(keys, values)) if keys.rank() == 1 && values.shape() == keys.shape() => Ok((keys, values)),
+        Some(&Item::Map(keys, values)) if keys.rank() == 1 && values.shape() == keys.shape() => {
+            Ok((keys, values))
+        }
         _ => bail!(Model, "its input must be a map"),
     }
 }
@@ -136,8 +150,10 @@ fn converted<'g>(node: &Node<'g>, values: Value<'g>, dtype: DType) -> Result<Val
             Tensor::from_strings(&values.shape(), texts.collect())?
         }
         (true, false) => {
-            let parse = |text: &String| text.trim().parse().or_else(|_| bail!(Input, "`{text}` is no number"));
-            let numbers = node.known(values)?.as_strings()?.iter().map(parse).collect::<Result<Vec<f64>>>()?;
+            let parse =
+                |text: &String| text.trim().parse().or_else(|_| bail!(Input, "`{text}` is no number"));
+            let numbers =
+                node.known(values)?.as_strings()?.iter().map(parse).collect::<Result<Vec<f64>>>()?;
             Tensor::from_numbers(dtype, &values.shape(), numbers)?
         }
         _ => return values.cast(dtype),

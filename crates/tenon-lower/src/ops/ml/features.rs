@@ -18,7 +18,13 @@ pub(super) fn extract<'g>(node: &Node<'g>) -> Result<Value<'g>> {
 /// Puts the inputs side by side, each cut or padded to its stated width.
 pub(super) fn join<'g>(node: &Node<'g>) -> Result<Value<'g>> {
     let (inputs, widths) = (node.inputs()?, sizes("widths", node.required("inputdimensions", Node::ints)?)?);
-    ensure!(inputs.len() == widths.len(), Model, "it has {} widths for {} inputs", widths.len(), inputs.len());
+    ensure!(
+        inputs.len() == widths.len(),
+        Model,
+        "it has {} widths for {} inputs",
+        widths.len(),
+        inputs.len()
+    );
     let parts = inputs.into_iter().zip(widths).map(|(input, width)| {
         let rows = samples(input)?.cast(DType::F32)?;
         let kept = width.min(rows.shape()[1]);
@@ -33,7 +39,8 @@ pub(super) fn impute<'g>(node: &Node<'g>) -> Result<Value<'g>> {
         DType::I64 => node.builder().numbers(x.dtype(), &[], [node.int_or("replaced_value_int64", 0)])?,
         _ => node.builder().full(x.dtype(), &[], node.float_or("replaced_value_float", 0.0))?,
     };
-    let stays = if replaced.as_number().is_some_and(f64::is_nan) { x.equal(x)? } else { x.equal(replaced)?.not()? };
+    let stays =
+        if replaced.as_number().is_some_and(f64::is_nan) { x.equal(x)? } else { x.equal(replaced)?.not()? };
     x.where_(stays, per_column(node, &names, x, 0.0)?)
 }
 
@@ -50,5 +57,7 @@ pub(super) fn normalize<'g>(node: &Node<'g>) -> Result<Value<'g>> {
 
 pub(super) fn scale<'g>(node: &Node<'g>) -> Result<Value<'g>> {
     let x = crate::ops::sampler::precise(node.input(0)?)?;
-    x.sub(per_column(node, &["offset"], x, 0.0)?)?.mul(per_column(node, &["scale"], x, 1.0)?)?.cast(DType::F32)
+    x.sub(per_column(node, &["offset"], x, 0.0)?)?
+        .mul(per_column(node, &["scale"], x, 1.0)?)?
+        .cast(DType::F32)
 }

@@ -74,7 +74,12 @@ pub(super) struct Forest {
 
 impl Forest {
     /// Fails for a link that leads nowhere or in a circle, and for a leaf whose target doesn't exist.
-    pub(super) fn new(places: Vec<Place>, roots: Vec<usize>, targets: usize, aggregate: Aggregate) -> Result<Self> {
+    pub(super) fn new(
+        places: Vec<Place>,
+        roots: Vec<usize>,
+        targets: usize,
+        aggregate: Aggregate,
+    ) -> Result<Self> {
         let (mut parents, mut features) = (vec![0usize; places.len()], 0);
         ensure!(roots.iter().all(|&root| root < places.len()), Model, "a tree's root doesn't exist");
         for place in &places {
@@ -105,7 +110,10 @@ impl Forest {
 
     /// The target and the weight of everything in the leaves.
     pub(super) fn weights(&self) -> impl Iterator<Item = (usize, f64)> {
-        self.places.iter().flat_map(|place| if let Place::Leaf(weights) = place { &weights[..] } else { &[] }).copied()
+        self.places
+            .iter()
+            .flat_map(|place| if let Place::Leaf(weights) = place { &weights[..] } else { &[] })
+            .copied()
     }
 
     fn walk(&self, mut place: usize, sample: &[f64]) -> &[(usize, f64)] {
@@ -139,7 +147,9 @@ impl Forest {
             }
         }
         let divisor = if self.aggregate == Aggregate::Average { self.roots.len().max(1) as f64 } else { 1.0 };
-        let finished = scores.into_iter().map(|score| if score.is_nan() && unset.is_nan() { 0.0 } else { score / divisor });
+        let finished = scores
+            .into_iter()
+            .map(|score| if score.is_nan() && unset.is_nan() { 0.0 } else { score / divisor });
         Tensor::from_numbers(out.dtype, &out.shape, finished)
     }
 }

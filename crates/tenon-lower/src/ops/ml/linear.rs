@@ -29,12 +29,17 @@ pub(super) fn linear_scores<'g>(node: &Node<'g>, intercepts: &str) -> Result<Val
 
 pub(super) fn regress<'g>(node: &Node<'g>) -> Result<Value<'g>> {
     let (scores, targets) = (linear_scores(node, "intercepts")?, node.int_or("targets", 1));
-    ensure!(scores.shape()[1] as i64 == targets, Shape, "its coefficients don't fit its input and {targets} targets");
+    ensure!(
+        scores.shape()[1] as i64 == targets,
+        Shape,
+        "its coefficients don't fit its input and {targets} targets"
+    );
     Transform::read(node)?.apply(scores)
 }
 
 pub(super) fn classify<'g>(node: &Node<'g>) -> Result<Vec<Value<'g>>> {
-    let (scores, labels, transform) = (linear_scores(node, "intercepts")?, labels(node)?, Transform::read(node)?);
+    let (scores, labels, transform) =
+        (linear_scores(node, "intercepts")?, labels(node)?, Transform::read(node)?);
     if scores.shape()[1] == 1 && labels.len() == 2 {
         return Ok(vec![binary_label(labels, scores, 0.0)?, with_complement(transform.apply(scores)?)?]);
     }

@@ -64,12 +64,15 @@ fn optional_list<'g>(node: &Node<'g>, names: &[&str]) -> Result<Option<Tensor>> 
 
 /// As [`optional_list`], for one that must be there.
 fn list(node: &Node<'_>, names: &[&str]) -> Result<Tensor> {
-    optional_list(node, names)?.ok_or_else(|| error!(Model, "it needs `{}`, which is missing", names.join("` or `")))
+    optional_list(node, names)?
+        .ok_or_else(|| error!(Model, "it needs `{}`, which is missing", names.join("` or `")))
 }
 
 /// The attribute `name` as a vector that has one number, or one for each element along the last axis of `x`.
 fn per_column<'g>(node: &Node<'g>, names: &[&str], x: Value<'g>, default: f64) -> Result<Value<'g>> {
-    let Some(numbers) = optional_list(node, names)? else { return node.builder().full(x.dtype(), &[], default) };
+    let Some(numbers) = optional_list(node, names)? else {
+        return node.builder().full(x.dtype(), &[], default);
+    };
     let (given, columns) = (numbers.len(), x.shape().pop().unwrap_or(1));
     ensure!(given == 1 || given == columns, Shape, "its `{}` has {given} numbers, not {columns}", names[0]);
     node.builder().constant(numbers).cast(x.dtype())

@@ -68,7 +68,15 @@ fn probit(probability: Value<'_>) -> Result<Value<'_>> {
     let x = probability.mul(2.0)?.sub(1.0)?;
     let log = x.square()?.sub_from(1.0)?.log()?;
     let middle = log.mul(0.5)?.add(2.0 / (PI * A))?;
-    middle.square()?.sub(log.div(A)?)?.sqrt()?.sub(middle)?.max(0.0)?.sqrt()?.mul(x.unary(Unary::Sign)?)?.mul(SQRT_2)
+    middle
+        .square()?
+        .sub(log.div(A)?)?
+        .sqrt()?
+        .sub(middle)?
+        .max(0.0)?
+        .sqrt()?
+        .mul(x.unary(Unary::Sign)?)?
+        .mul(SQRT_2)
 }
 
 /// The classes' labels.

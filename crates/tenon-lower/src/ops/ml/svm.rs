@@ -22,9 +22,14 @@ fn similarities<'g>(node: &Node<'g>) -> Result<Value<'g>> {
     use Kernel::*;
     let x = features(node)?;
     let vectors = rows_like(node, "support_vectors", x)?;
-    let parameter = |at: usize| node.floats("kernel_params").and_then(|all| all.get(at)).map_or(0.0, |&one| f64::from(one));
+    let parameter = |at: usize| {
+        node.floats("kernel_params").and_then(|all| all.get(at)).map_or(0.0, |&one| f64::from(one))
+    };
     let ([gamma, offset, degree], dots) = ([0, 1, 2].map(parameter), x.matmul(vectors.transpose(&[1, 0])?)?);
-    match node.choice("kernel_type", &[("LINEAR", Linear), ("POLY", Polynomial), ("RBF", Gaussian), ("SIGMOID", Sigmoid)])? {
+    match node.choice(
+        "kernel_type",
+        &[("LINEAR", Linear), ("POLY", Polynomial), ("RBF", Gaussian), ("SIGMOID", Sigmoid)],
+    )? {
         Linear => Ok(dots),
         Polynomial => dots.mul(gamma)?.add(offset)?.pow(degree),
         Sigmoid => dots.mul(gamma)?.add(offset)?.tanh(),
@@ -66,7 +71,11 @@ fn margins<'g>(node: &Node<'g>, counts: &[usize]) -> Result<Value<'g>> {
     // The vectors of each class have a row of coefficients against each other class.
     let mut shares = Vec::new();
     for &count in counts {
-        shares.push(kernels.narrow(1, start, count)?.matmul(coefficients.narrow(1, start, count)?.transpose(&[1, 0])?)?);
+        shares.push(
+            kernels
+                .narrow(1, start, count)?
+                .matmul(coefficients.narrow(1, start, count)?.transpose(&[1, 0])?)?,
+        );
         start += count;
     }
     let (shares, len) = (Value::concat(&shares, 1)?, checked_len(&[classes, classes - 1])? / 2);
@@ -78,10 +87,19 @@ fn margins<'g>(node: &Node<'g>, counts: &[usize]) -> Result<Value<'g>> {
 }
 
 /// A score for each class, from each row of a score for each pair.
-fn per_class<'g>(node: &Node<'g>, by_pair: Value<'g>, classes: usize, row: fn(&[f64], usize) -> Vec<f64>) -> Result<Value<'g>> {
+fn per_class<'g>(
+    node: &Node<'g>,
+    by_pair: Value<'g>,
+    classes: usize,
+    row: fn(&[f64], usize) -> Vec<f64>,
+) -> Result<Value<'g>> {
     node.host(by_pair, TensorType::new(DType::F32, [by_pair.shape()[0], classes]), move |by_pair, out| {
         let numbers = by_pair.to_vec::<f64>()?;
-        Tensor::from_numbers(out.dtype, &out.shape, numbers.chunks(by_pair.shape()[1]).flat_map(|pairs| row(pairs, classes)))
+        Tensor::from_numbers(
+            out.dtype,
+            &out.shape,
+            numbers.chunks(by_pair.shape()[1]).flat_map(|pairs| row(pairs, classes)),
+        )
     })
 }
 

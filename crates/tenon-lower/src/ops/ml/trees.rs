@@ -39,13 +39,20 @@ fn missing_passes(node: &Node<'_>) -> impl Fn(usize) -> bool {
 /// The older way: every place has a tree's id and its own, and weights in `{kind}_*` name their leaf by both.
 fn read_by_ids(node: &Node<'_>, kind: &str, targets: usize) -> Result<Forest> {
     let (modes, bounds) = (node.required("nodes_modes", Node::texts)?, reals(node, "nodes_values")?);
-    let column = |name: &str| node.ints(name).filter(|column| column.len() == bounds.len() && modes.len() == bounds.len());
-    let [trees, ids, features, passed, failed] = ["treeids", "nodeids", "featureids", "truenodeids", "falsenodeids"]
-        .map(|name| column(&format!("nodes_{name}")).ok_or_else(|| error!(Model, "its lists of nodes differ in length")));
+    let column = |name: &str| {
+        node.ints(name).filter(|column| column.len() == bounds.len() && modes.len() == bounds.len())
+    };
+    let [trees, ids, features, passed, failed] =
+        ["treeids", "nodeids", "featureids", "truenodeids", "falsenodeids"].map(|name| {
+            column(&format!("nodes_{name}"))
+                .ok_or_else(|| error!(Model, "its lists of nodes differ in length"))
+        });
     let (trees, ids, features, next) = (trees?, ids?, features?, [failed?, passed?]);
     let positions: HashMap<_, _> = trees.iter().copied().zip(ids.iter().copied()).zip(0..).collect();
     ensure!(positions.len() == ids.len(), Model, "two nodes of a tree have the same id");
-    let find = |tree, id| positions.get(&(tree, id)).copied().ok_or_else(|| error!(Model, "tree {tree} has no node {id}"));
+    let find = |tree, id| {
+        positions.get(&(tree, id)).copied().ok_or_else(|| error!(Model, "tree {tree} has no node {id}"))
+    };
     let missing_passes = missing_passes(node);
     let place = |(at, mode): (usize, &String)| {
         if mode == "LEAF" {
@@ -78,29 +85,52 @@ fn read_by_ids(node: &Node<'_>, kind: &str, targets: usize) -> Result<Forest> {
 
 /// The newer way: forks and leaves are in lists of their own, and are named by position.
 fn read_by_position(node: &Node<'_>) -> Result<Forest> {
-    let (bounds, modes, weights) = (reals(node, "nodes_splits")?, reals(node, "nodes_modes")?, reals(node, "leaf_weights")?);
+    let (bounds, modes, weights) =
+        (reals(node, "nodes_splits")?, reals(node, "nodes_modes")?, reals(node, "leaf_weights")?);
     let (forks, members) = (bounds.len(), reals(node, "membership_values")?);
     ensure!(modes.len() == forks, Model, "its lists of nodes differ in length");
     let side = |side: &str| -> Result<Vec<usize>> {
         let links = indices(node, &format!("nodes_{side}nodeids"), forks)?.into_iter();
         let links = links.zip(indices(node, &format!("nodes_{side}leafs"), forks)?);
-        Ok(links.map(|(to, is_leaf)| if is_leaf != 0 { forks + to } else if to < forks { to } else { usize::MAX }).collect())
+        Ok(links
+            .map(|(to, is_leaf)| {
+                if is_leaf != 0 {
+                    forks + to
+                } else if to < forks {
+                    to
+                } else {
+                    usize::MAX
+                }
+            })
+            .collect())
     };
-    let (features, failed, passed) = (indices(node, "nodes_featureids", forks)?, side("false")?, side("true")?);
+    let (features, failed, passed) =
+        (indices(node, "nodes_featureids", forks)?, side("false")?, side("true")?);
     let (mut sets, missing_passes) = (members.split(|member| member.is_nan()), missing_passes(node));
     let forks = (0..forks).map(|at| {
         let test = match modes[at] as usize {
             6 => sets.next().map(|set| Test::Among(set.into())),
             mode => Test::NAMES.get(mode).map(|(_, test)| test(bounds[at])),
         };
-        let test = test.ok_or_else(|| error!(Model, "node {at} has an unknown mode, or no set of members"))?;
-        Ok(Place::Fork { feature: features[at], test, missing_passes: missing_passes(at), next: [failed[at], passed[at]] })
+        let test =
+            test.ok_or_else(|| error!(Model, "node {at} has an unknown mode, or no set of members"))?;
+        Ok(Place::Fork {
+            feature: features[at],
+            test,
+            missing_passes: missing_passes(at),
+            next: [failed[at], passed[at]],
+        })
     });
     let leaves = indices(node, "leaf_targetids", weights.len())?.into_iter().zip(weights);
     let places = forks.chain(leaves.map(|weight| Ok(Place::Leaf(vec![weight])))).collect::<Result<_>>()?;
     let roots = sizes("roots", node.required("tree_roots", Node::ints)?)?;
     use Aggregate::*;
-    Forest::new(places, roots, targets(node)?, numbered(node, "aggregate_function", 1, &[Average, Sum, Min, Max])?)
+    Forest::new(
+        places,
+        roots,
+        targets(node)?,
+        numbered(node, "aggregate_function", 1, &[Average, Sum, Min, Max])?,
+    )
 }
 
 fn targets(node: &Node<'_>) -> Result<usize> {
@@ -142,7 +172,8 @@ pub(super) fn classify<'g>(node: &Node<'g>) -> Result<Vec<Value<'g>>> {
         return Ok(vec![best_label(labels, scores)?, transform.apply(scores)?.cast(DType::F32)?]);
     };
     let score = scores.narrow(1, class, 1)?;
-    let is_probability = transform != Transform::Logistic && forest.weights().all(|(_, weight)| weight >= 0.0);
+    let is_probability =
+        transform != Transform::Logistic && forest.weights().all(|(_, weight)| weight >= 0.0);
     let both = match is_probability {
         _ if class == 1 || reals(node, BASE[0])?.len() == 2 => transform.apply(scores)?,
         true => with_complement(score)?,
