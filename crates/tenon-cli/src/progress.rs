@@ -36,7 +36,7 @@ impl Reporter {
             current: None,
             last_line: Instant::now(),
             skipped: 0,
-            noun: "images",
+            noun: "samples",
         }
     }
 

@@ -1,5 +1,6 @@
 //! Optimisers. Each computes what PyTorch's of the same name does.
 
+use tenon_program::Value;
 use tenon_program::ops::Update;
 use tenon_tensor::{Result, Tensor, ensure};
 
@@ -106,6 +107,16 @@ impl Optimizer {
             Self::Sgd(_) => Update::Momentum,
             Self::Adam(_) | Self::AdamW(_) => Update::Adam,
         }
+    }
+
+    /// That primitive's `settings`, for a step that is `share` of the usual one.
+    pub(crate) fn slowed<'g>(&self, settings: Value<'g>, share: f64) -> Result<Value<'g>> {
+        if share == 1.0 {
+            return Ok(settings);
+        }
+        let rate_at = usize::from(matches!(self.rule(), Update::Blend));
+        let factors = (0..settings.len()).map(|at| if at == rate_at { share } else { 1.0 });
+        settings.mul(settings.builder().numbers(settings.dtype(), &settings.shape(), factors)?)
     }
 
     /// That primitive's settings for update number `step`, counted from 1.

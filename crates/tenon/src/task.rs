@@ -44,6 +44,8 @@ pub(crate) struct Scores {
     /// The size of the class axis.
     pub(crate) width: usize,
     pub(crate) closing: Option<ClosingKind>,
+    /// Its number of rows, where that is fixed.
+    pub(crate) fixed_batch: Option<usize>,
 }
 
 impl Scores {
@@ -65,7 +67,7 @@ impl Scores {
         .unwrap_or_else(|| loss::default_class_axis(&intake.model));
         let width = sample[resolve_axis(class_axis, sample.len() + 1)?.saturating_sub(1)];
         let closing = intake.model.closing_activation(&name).map(|closing| closing.kind);
-        Ok(Self { name, sample, class_axis, width, closing })
+        Ok(Self { name, sample, class_axis, width, closing, fixed_batch: intake.fixed_batch })
     }
 
     /// How many rows of scores a sample has.
@@ -164,14 +166,16 @@ impl Census {
         Ok(())
     }
 
-    fn task(&self, scores: &Scores, wants_values: bool) -> Task {
+    fn task(&self, scores: &Scores, wants_values: bool, ignored: Option<i64>) -> Task {
         let len = self.shape.iter().product::<usize>();
         let whole = self.whole.as_ref().filter(|_| !wants_values);
         let range =
             whole.and_then(|counts| Some((*counts.first_key_value()?.0, *counts.last_key_value()?.0)));
         let is_class = |most: i64| !self.is_float || most < scores.classes() as i64;
         match (whole, range) {
-            (Some(counts), Some((0.., most))) if len == 1 && scores.positions() == 1 && is_class(most) => {
+            (Some(counts), Some((0.., most)))
+                if len == 1 && scores.positions() == 1 && is_class(most) && ignored.is_none() =>
+            {
                 let counts = (0..=most.max(1)).map(|class| counts.get(&class).copied().unwrap_or(0));
                 Task::Classes(numbered(most.max(1) as usize + 1), counts.collect())
             }
@@ -184,7 +188,7 @@ impl Census {
             },
             (Some(counts), Some((least, most))) if len == scores.positions() => {
                 let is_void = most == VOID && scores.width <= VOID as usize;
-                let ignored = if least < 0 { Some(least) } else { is_void.then_some(VOID) };
+                let ignored = ignored.or((least < 0).then_some(least)).or(is_void.then_some(VOID));
                 let last = counts.keys().rfind(|&&class| Some(class) != ignored);
                 Task::Positions { classes: last.map_or(0, |&last| (last + 1).max(0) as usize), ignored }
             }
@@ -205,7 +209,9 @@ impl Task {
         let wants_values = matches!(loss, Some(Loss::Mse | Loss::L1));
         let Some(dataset) = samples.dataset().filter(|dataset| !dataset.classes().is_empty()) else {
             let census = Census::of(&Reader::new(intake, samples, 256), watch)?;
-            return Ok((census.task(scores, wants_values), Some(census)));
+            let ignored =
+                if let Some(Loss::CrossEntropy(settings)) = loss { settings.ignore_index } else { None };
+            return Ok((census.task(scores, wants_values, ignored), Some(census)));
         };
         let names = dataset.classes();
         let numbers: Option<Vec<f32>> = names.iter().map(|name| name.parse().ok()).collect();

@@ -33,14 +33,14 @@ pub(crate) fn better_preprocessing(
     let Some(current) = intake.preprocess else { return Ok(None) };
     let takes_floats =
         intake.example.iter().flat_map(|(_, data)| data.leaves()).all(|feed| feed.dtype().is_float());
-    let mut sample = reader.evenly(SAMPLES, 0);
+    let (mut sample, mut measure) = (reader.evenly(SAMPLES, 0), judge.trial(&intake.model)?);
     let mut score = |normalization| -> Result<f64> {
         sample.options.preprocess = Some(Preprocess { normalization, ..current });
         // Broken pictures have been named already.
         let mut progress = |event: crate::Event<'_>| {
             if let crate::Event::Skipped(_) = event { Ok(()) } else { watch(event) }
         };
-        let verdict = judge.measure(&intake.model, &sample, Stage::Diagnosing, &mut progress)?;
+        let verdict = measure(&sample, Stage::Diagnosing, &mut progress)?;
         Ok(verdict.evaluation.accuracy.map_or(0.0, |accuracy| accuracy.balanced))
     };
     let (own, mut best) = (score(current.normalization)?, (0.0, String::new()));

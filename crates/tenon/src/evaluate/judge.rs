@@ -7,6 +7,7 @@ use tenon_tensor::{Result, Tensor, ensure};
 use super::metrics::{self, Evaluation, Tally};
 use crate::Loss;
 use crate::event::{Stage, Watch};
+use crate::feeds::NamedFeeds;
 use crate::intake::Reader;
 use crate::tap::Tap;
 use crate::task::{Scores, Task, numbered};
@@ -49,13 +50,31 @@ impl Judge {
         &self,
         model: &tenon_model::Model,
         reader: &Reader,
-        stage: Stage,
         watch: Watch,
     ) -> Result<Verdict> {
-        let batch = reader.fixed_batch();
+        self.trial(model)?(reader, Stage::Evaluating, watch)
+    }
+
+    /// A function that measures `model`. It keeps the compiled programs from one reader to the next.
+    pub(crate) fn trial(
+        &self,
+        model: &tenon_model::Model,
+    ) -> Result<impl FnMut(&Reader, Stage, Watch) -> Result<Verdict>> {
         let mut tap = Tap::new(model, vec![self.scores.name.clone()], self.threads, |values, targets| {
-            self.summarise(values[0], targets, batch)
+            self.summarise(values[0], targets)
         })?;
+        Ok(move |reader: &Reader, stage, watch: Watch| {
+            self.pass(reader, stage, watch, |feeds, targets| tap.run(feeds, targets))
+        })
+    }
+
+    fn pass(
+        &self,
+        reader: &Reader,
+        stage: Stage,
+        watch: Watch,
+        mut run: impl FnMut(&NamedFeeds, &Tensor) -> Result<Vec<Tensor>>,
+    ) -> Result<Verdict> {
         let names = match &self.task {
             Task::Classes(names, _) if names.len() == self.scores.classes() => names.clone(),
             Task::Values(_) | Task::Quantities(_) => Vec::new(),
@@ -67,7 +86,7 @@ impl Judge {
         let skipped = reader.for_each(stage, watch, |step| {
             let truth = self.task.encode(&step.targets, None, self.scores.width)?;
             self.check(&truth)?;
-            let results = tap.run(&step.feeds, &self.encode(&step.targets)?)?;
+            let results = run(&step.feeds, &self.encode(&step.targets)?)?;
             sums.samples += step.len();
             if let Some(loss) = results.get(1) {
                 sums.loss += loss.to_vec::<f64>()?[0] * step.len() as f64;
@@ -87,14 +106,9 @@ impl Judge {
     }
 
     /// The scores of the samples that are no padding, with class numbers' classes last; then the loss.
-    fn summarise<'g>(
-        &self,
-        output: Value<'g>,
-        targets: Value<'g>,
-        batch: Option<usize>,
-    ) -> Result<Vec<Value<'g>>> {
+    fn summarise<'g>(&self, output: Value<'g>, targets: Value<'g>) -> Result<Vec<Value<'g>>> {
         let samples = targets.shape().first().copied().unwrap_or(1);
-        let rows = batch.unwrap_or(samples);
+        let rows = self.scores.fixed_batch.unwrap_or(samples);
         let output = if output.rank() < 2 { output.reshape(&[rows, output.len() / rows])? } else { output };
         ensure!(output.shape()[0] == rows, Shape, "the output is {} for {rows} samples", output.ty(); "it needs a row for each");
         let output = output.narrow(0, 0, samples)?;

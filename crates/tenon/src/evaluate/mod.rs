@@ -10,7 +10,7 @@ pub(crate) use self::diagnose::{better_preprocessing, is_near_chance};
 pub(crate) use self::judge::{Judge, Verdict};
 pub use self::metrics::{Accuracy, ClassScore, Evaluation};
 use crate::data::{Samples, Source};
-use crate::event::{Event, Stage, Watch};
+use crate::event::{Event, Watch};
 use crate::intake::{Intake, Reader};
 use crate::task::{Scores, Task, numbered, stored_classes};
 use crate::{ImageOptions, Loss, Model};
@@ -48,7 +48,7 @@ pub fn evaluate(
     let samples = source.for_evaluation()?;
     let intake = Intake::new(&model.0, &samples, &options.image, watch)?;
     let (judge, reader) = prepare(&intake, &samples, options, watch)?;
-    let mut evaluation = judge.measure(&intake.model, &reader, Stage::Evaluating, watch)?.evaluation;
+    let mut evaluation = judge.measure(&intake.model, &reader, watch)?.evaluation;
     if intake.preprocess.is_some() && is_near_chance(&evaluation) {
         evaluation.advice = Some(better_preprocessing(&judge, &intake, &reader, watch)?.unwrap_or_else(|| {
             "the model scores near chance, and no preset does clearly better; check that it was trained on these \

@@ -6,6 +6,7 @@ mod lbfgs;
 mod norms;
 mod options;
 mod plan;
+mod rate;
 mod schedule;
 mod setup;
 mod targets;
@@ -133,8 +134,9 @@ impl Setup {
 
     /// How `model` does after so many `epochs`.
     fn measure(&self, model: &tenon_model::Model, epochs: usize, watch: Watch) -> Result<Standing> {
+        let mut measure = self.judge.trial(model)?;
         let mut on = |reader: &Reader| {
-            let verdict = self.judge.measure(model, reader, Stage::Evaluating, watch)?;
+            let verdict = measure(reader, Stage::Evaluating, watch)?;
             let loss = choice::loss(&verdict);
             ensure!(loss.is_finite() || epochs > 0, Diverged, "the loss is {loss} before any training";
                 "check the data for NaNs, and that it is scaled as the model expects");
@@ -194,7 +196,7 @@ impl Setup {
             _ => (self.loss_samples(), &standing.training),
         };
         reader.options.augment = Augment { flip: true, crop: false };
-        let mirrored = self.judge.measure(model, &reader, Stage::Evaluating, watch)?;
+        let mirrored = self.judge.measure(model, &reader, watch)?;
         Ok(choice::merit(&mirrored) < choice::merit(plain) - FLIP_COST
             && choice::is_clearly_worse(&mirrored, plain))
     }
@@ -216,6 +218,8 @@ impl Setup {
     fn train(&self, result: &mut Finetuned, mut choice: Choice, watch: Watch) -> Result<()> {
         let Plan { epochs, steps, lr, .. } = self.plan;
         let mut trainer = Trainer::new(&Model(self.with_batch_norm(&result.model.0, watch)?), &self.trainer)?;
+        let shares = self.scales.shares(&result.model.0, self.plan.optimizer)?;
+        trainer.share_rate(|name| shares.get(name).copied().unwrap_or(1.0));
         let (reader, mut step) = (self.steps(), 0..);
         for number in 1..=epochs {
             let mut epoch = trainer.epoch(

@@ -50,6 +50,8 @@ pub struct Plan {
     pub(super) frozen_patterns: Vec<String>,
     /// How many batch norms are restored, and how many of the file's own are re-based.
     pub(super) norms: (usize, usize),
+    /// Whether the batch is too small for those that it has or had.
+    pub(super) has_frozen_norms: bool,
 }
 
 /// What happens to the head.
@@ -145,7 +147,8 @@ impl Plan {
 
     fn norm_row(&self) -> Option<String> {
         match self.norms {
-            (0, 0) => (self.batch_size < norms::MIN_BATCH)
+            (0, 0) => self
+                .has_frozen_norms
                 .then(|| format!("frozen, and not restored, below a batch of {}", norms::MIN_BATCH)),
             (restored, 0) => {
                 Some(format!("restored after {restored} convolutions, and folded again on saving"))

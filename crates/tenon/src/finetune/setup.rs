@@ -1,12 +1,12 @@
 //! Everything that is decided before the first weight changes.
 
-use tenon_data::metadata::{CLASSES, encode_classes};
 use tenon_data::{Augment, Broken};
 use tenon_model::{Model, Parameter};
 use tenon_tensor::{Result, bail};
 
 use super::norms::{self, Norms};
 use super::plan::Plan;
+use super::rate::Scales;
 use super::{FinetuneOptions, schedule, targets};
 use crate::data::{Samples, Source};
 use crate::evaluate::{self, Judge};
@@ -30,6 +30,7 @@ pub(super) struct Setup {
     pub(super) train: Reader,
     pub(super) validation: Option<Reader>,
     pub(super) norms: Norms,
+    pub(super) scales: Scales,
     pub(super) trainer: TrainerOptions,
     pub(super) plan: Plan,
     pub(super) skipped: Vec<Broken>,
@@ -52,10 +53,9 @@ impl Setup {
         let scores = Scores::of(&intake, None)?;
         let (mut task, census) = Task::of(&intake, &train, &scores, options.loss.as_ref(), watch)?;
         let (model, head) = targets::fit_outputs(&intake.model, &scores, &mut task, &train, options.seed)?;
-        intake.model =
-            model.with_metadata(intake.preprocess.iter().flat_map(|preprocess| preprocess.to_metadata()));
+        intake.model = model;
+        intake.model = intake.described(&task);
         if let Task::Classes(names, _) = &task {
-            intake.model = intake.model.with_metadata([(CLASSES, encode_classes(names))]);
             train = train.with_classes(names)?;
             validation = validation.map(|samples| samples.with_classes(names)).transpose()?;
         }
@@ -90,13 +90,10 @@ impl Setup {
         let selection = Selection::new(&intake.model, &trainer)?;
         let norms =
             if trainer.freeze_statistics { Norms::default() } else { Norms::choose(&intake, &selection)? };
-        let lr = match options.lr {
-            Some(lr) => lr,
-            None => {
-                let sensitivity = schedule::sensitivity(&intake.model, &selection.trained)?;
-                schedule::rate(sensitivity, options.optimizer, !norms.names().is_empty(), batch_size)
-            }
-        };
+        let scales = Scales::of(&intake.model, &selection.trained)?;
+        let lr = options
+            .lr
+            .unwrap_or_else(|| scales.rate(options.optimizer, !norms.names().is_empty(), batch_size));
         trainer.optimizer = options.optimizer.at(lr);
         let count = |parameters: &[Parameter]| {
             parameters.iter().map(|parameter| parameter.shape.iter().product::<usize>()).sum()
@@ -128,13 +125,16 @@ impl Setup {
             head,
             frozen_patterns: options.freeze.clone(),
             norms: (norms.restored.len(), norms.rebased.len()),
+            has_frozen_norms: trainer.freeze_statistics
+                && !(intake.model.folded_convolutions().is_empty()
+                    && intake.model.batch_norm_inputs().is_empty()),
         };
         let reader =
             |samples: &Samples| Reader::new(&intake, samples, evaluate::BATCH_SIZE.min(batch_size.max(4)));
         let (mut train, validation) = (reader(&train), validation.as_ref().map(reader));
         train.counted = Some(samples);
         let judge = Judge { task, scores, loss: Some(loss), threads: options.threads };
-        let mut setup = Self { intake, judge, train, validation, norms, trainer, plan, skipped };
+        let mut setup = Self { intake, judge, train, validation, norms, scales, trainer, plan, skipped };
         setup.plan.working_bytes = setup.working_bytes()?;
         Ok(setup)
     }

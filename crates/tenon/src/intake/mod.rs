@@ -5,6 +5,7 @@ mod pictures;
 mod reader;
 mod size;
 
+use tenon_data::metadata::{CLASSES, encode_classes};
 use tenon_data::{Preprocess, take_rows};
 use tenon_lower::Lowerer;
 use tenon_model::{Dim, Model, ValueType};
@@ -17,6 +18,7 @@ use crate::event::Watch;
 use crate::feeds::{self, NamedFeeds, quoted};
 use crate::loss::is_alike;
 use crate::survey::{self, Survey};
+use crate::task::Task;
 
 /// A batch size to try a model at. One or two can pass by luck.
 const TRIAL_BATCH: usize = 3;
@@ -41,9 +43,21 @@ impl Intake {
         if *image != ImageOptions::default() {
             watch(crate::Event::Warning("the image options are ignored, because the data holds arrays"))?;
         }
-        let bare = Self { model: model.clone(), preprocess: None, fixed_batch: None, example: Vec::new() };
-        let example = Reader::new(&bare, samples, TRIAL_BATCH).first()?.feeds;
-        Self { example, ..bare }.freed()
+        let bare = Self::bare(model);
+        let first = Reader::new(&bare, samples, TRIAL_BATCH).first()?;
+        let (rows, intake) = (first.len(), Self { example: first.feeds, ..bare });
+        if samples.dataset().is_some() || rows == declared_batch(model) && rows > 1 {
+            return intake.freed();
+        }
+        // The caller's own batches may lie along any axis, so they are never padded on a guess.
+        let model = free_batch(model, &intake.example).unwrap_or(intake.model);
+        feeds::check(&model, &intake.example)?;
+        Ok(Self { model, ..intake })
+    }
+
+    /// The model as it is, for feeds that already fit it.
+    pub(crate) fn bare(model: &Model) -> Self {
+        Self { model: model.clone(), preprocess: None, fixed_batch: None, example: Vec::new() }
     }
 
     /// With `is_classifier`, a size is refused unless it gives one row of scores for each picture.
@@ -74,6 +88,16 @@ impl Intake {
     /// The name of the first output that holds floats, and its type for the example.
     pub(crate) fn scores(&self) -> Result<(String, TensorType)> {
         scores(&self.model, &Survey::of(&self.model, &self.example)?)
+    }
+
+    /// The model, with the preprocessing and the classes of `task` in its metadata.
+    pub(crate) fn described(&self, task: &Task) -> Model {
+        let classes = if let Task::Classes(names, _) = task {
+            Some((CLASSES.into(), encode_classes(names)))
+        } else {
+            None
+        };
+        self.model.with_metadata(self.preprocess.iter().flat_map(Preprocess::to_metadata).chain(classes))
     }
 
     /// A smaller batch, filled up to the fixed size with repeats of its samples.

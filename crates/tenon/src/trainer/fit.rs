@@ -4,7 +4,7 @@ use std::time::Instant;
 
 use serde_json::{Value, json};
 use tenon_data::Augment;
-use tenon_data::metadata::{CLASSES, encode_classes};
+
 use tenon_lower::Lowerer;
 use tenon_tensor::{Result, Tensor};
 
@@ -70,21 +70,17 @@ impl Trainer {
         let (source, watch): (Source, Watch) = (data.into(), &mut watch);
         source.warnings().iter().try_for_each(|warning| watch(Event::Warning(warning)))?;
         let (mut train, validation) = source.for_training()?;
-        let mut intake = Intake::new(self.runtime.model(), &train, &options.image, watch)?;
-        train.verify(&intake, watch)?;
-        let (judge, mut reader) =
-            evaluate::prepare(&intake, &train, &self.evaluate_options(options.batch_size), watch)?;
-        intake.model = intake
-            .model
-            .with_metadata(intake.preprocess.iter().flat_map(|preprocess| preprocess.to_metadata()));
-        if let crate::task::Task::Classes(names, _) = &judge.task {
-            intake.model = intake.model.with_metadata([(CLASSES, encode_classes(names))]);
-        }
-        self.runtime.lowerer = Lowerer::new(intake.model.clone());
-        let validation = validation.map(|samples| {
-            evaluate::prepare(&intake, &samples, &self.evaluate_options(options.batch_size), watch)
-        });
-        let validation = validation.transpose()?;
+        let (judge, mut reader, validation) = if train.dataset().is_some() {
+            let intake = Intake::new(self.runtime.model(), &train, &options.image, watch)?;
+            train.verify(&intake, watch)?;
+            let settings = self.evaluate_options(options.batch_size);
+            let (judge, reader) = evaluate::prepare(&intake, &train, &settings, watch)?;
+            self.runtime.lowerer = Lowerer::new(intake.described(&judge.task));
+            let validation = validation.map(|samples| evaluate::prepare(&intake, &samples, &settings, watch));
+            (Some(judge), reader, validation.transpose()?)
+        } else {
+            (None, Reader::new(&Intake::bare(self.runtime.model()), &train, options.batch_size), None)
+        };
         // A later call goes on with other orders.
         (reader.options.shuffle, reader.options.seed) = (true, self.seed.wrapping_add(self.passes << 32));
         reader.options.augment = options.augment;
@@ -92,10 +88,11 @@ impl Trainer {
         let mut epochs = Vec::new();
         for number in 1..=options.epochs {
             let stage = Stage::Training { epoch: number, epochs: options.epochs };
-            let mut epoch = self.epoch(&reader, stage, watch, |_, targets| judge.encode(targets))?;
+            let mut epoch = self.epoch(&reader, stage, watch, |_, targets| {
+                judge.as_ref().map_or_else(|| Ok(targets.clone()), |judge| judge.encode(targets))
+            })?;
             if let Some((judge, reader)) = &validation {
-                epoch.validation =
-                    Some(judge.measure(&self.model()?.0, reader, Stage::Evaluating, watch)?.evaluation);
+                epoch.validation = Some(judge.measure(&self.model()?.0, reader, watch)?.evaluation);
             }
             watch(Event::Epoch(&epoch))?;
             epochs.push(epoch);

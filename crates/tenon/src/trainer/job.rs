@@ -203,7 +203,9 @@ impl Trainer {
         let builder = gradient.builder();
         builder.set_origin(origin("optimiser", Phase::Backward));
         let (rule, first, settings) = match settings {
-            Some(settings) => (self.optimizer.rule(), parameter.slot, settings),
+            Some(settings) => {
+                (self.optimizer.rule(), parameter.slot, self.optimizer.slowed(settings, parameter.rate)?)
+            }
             None => {
                 (Update::Blend, parameter.gradient_slot(), builder.numbers(DType::F64, &[2], [1.0, 1.0])?)
             }

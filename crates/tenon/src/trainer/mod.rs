@@ -130,6 +130,11 @@ impl Trainer {
         Ok(())
     }
 
+    /// Gives each parameter its own `share` of the learning rate. It must come before the first step.
+    pub(crate) fn share_rate(&mut self, share: impl Fn(&str) -> f64) {
+        self.variables.parameters.iter_mut().for_each(|parameter| parameter.rate = share(&parameter.name));
+    }
+
     /// One whole step on one batch, from zero gradients. It gives the loss before the update.
     ///
     /// A loss that is not finite is an error, and leaves the weights as they were.

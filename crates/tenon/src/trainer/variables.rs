@@ -18,6 +18,8 @@ const SLOTS: usize = 4;
 pub(super) struct Variable {
     pub(super) name: String,
     pub(super) slot: usize,
+    /// The share of the learning rate that it gets.
+    pub(super) rate: f64,
     /// As it is held: halves as `float32`, and axes in the order that kernels want.
     ty: TensorType,
     order: Vec<usize>,
@@ -63,7 +65,7 @@ impl Variables {
                 buffers.push(tenon_cpu::allocate(ty.byte_len()).at(|| format!("weight `{name}`"))?);
             }
             buffers[slot].as_mut_slice().copy_from_slice(held.bytes());
-            Ok(Variable { name: name.clone(), slot, ty, order, dtype: stored.dtype() })
+            Ok(Variable { name: name.clone(), slot, rate: 1.0, ty, order, dtype: stored.dtype() })
         };
         let parameters = selection
             .trained
