@@ -1,6 +1,7 @@
 //! A module for each command. Each has its `Arguments`, whose doc lines are its help, and a `run`.
 
 mod bench;
+mod demo;
 mod diff;
 mod edit;
 mod eval;
@@ -14,6 +15,8 @@ use crate::Status;
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {
+    /// See the whole job, offline, on a built-in sample
+    Demo(demo::Arguments),
     /// Show a model's inputs, outputs, layers and size, and what Tenon can't run or train
     Inspect(inspect::Arguments),
     /// Run a model on pictures or arrays
@@ -33,6 +36,7 @@ pub(crate) enum Command {
 impl Command {
     pub(crate) fn run(self) -> Result<Status> {
         match self {
+            Self::Demo(arguments) => demo::run(&arguments).map(Status::from),
             Self::Inspect(arguments) => inspect::run(&arguments).map(Status::from),
             Self::Run(arguments) => run::run(&arguments).map(Status::from),
             Self::Eval(arguments) => eval::run(&arguments).map(Status::from),

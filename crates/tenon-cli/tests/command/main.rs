@@ -10,3 +10,4 @@ mod edit;
 mod folder;
 mod inspect;
 mod run;
+mod train;
