@@ -27,6 +27,12 @@ mod _native {
     #[pymodule_export]
     const VERSION: &str = env!("CARGO_PKG_VERSION");
 
+    /// The domain and name of every operator that Tenon has.
+    #[pyo3::pyfunction]
+    fn operators() -> Vec<(&'static str, &'static str)> {
+        tenon::operators()
+    }
+
     /// Runs a command line, and gives its exit status.
     #[cfg(feature = "command")]
     #[pyo3::pyfunction]
