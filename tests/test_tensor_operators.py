@@ -265,8 +265,10 @@ REFUSED = [
     (18, "o = Optional()  y = OptionalGetElement(o)", {}, "holds nothing"),
     (13, NESTED, dict(go=np.array([True, True]), x=M, v=V), "one boolean"),
     (11, SCAN % "scan_input_axes = [0, 0]", dict(v=V, x=M), "2 entries"),
-    (13, GROW, dict(go=TRUE, x=M, v=V * 0, limit=floats(9)), "has not ended"),
-    (13, COLLECT, dict(n=ints(2**63 - 1), go=TRUE, x=M), "loops end"),
+    pytest.param(
+        13, GROW, dict(go=TRUE, x=M, v=V * 0, limit=floats(9)), "has not ended", marks=pytest.mark.long
+    ),
+    pytest.param(13, COLLECT, dict(n=ints(2**63 - 1), go=TRUE, x=M), "loops end", marks=pytest.mark.long),
 ]
 
 
@@ -318,6 +320,7 @@ def test_a_loop_that_the_data_ends_runs_thousands_of_iterations():
     assert tenon.gradients(model, feeds, dict(y=floats([1, 2, 3, 4])), ["v"])["v"][1] == 10000
 
 
+@pytest.mark.long
 def test_a_graph_of_a_hundred_thousand_nodes_runs():
     text = "\n".join(f"x{index + 1} = Add(x{index}, one)" for index in range(100_000))
     feeds = dict(x0=floats([0, 1]), one=floats(1))
