@@ -10,6 +10,7 @@ mod input_shape;
 mod model;
 mod names;
 mod node;
+mod opset;
 mod order;
 mod parameters;
 pub mod proto;

@@ -31,15 +31,7 @@ impl Model {
         if graph.name.is_empty() {
             graph.name = "main".into();
         }
-        let ir_version = match opset {
-            ..=18 => 8,
-            19..=20 => 9,
-            21..=22 => 10,
-            23 => 11,
-            24 => 12,
-            25..=27 => 13,
-            _ => 14,
-        };
+        let ir_version = crate::opset::ir_version(opset).max(8);
         let opsets = vec![Opset { domain: String::new(), version: opset }];
         let producer_name = "tenon".into();
         Self::from_proto(ModelProto {

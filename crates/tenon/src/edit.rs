@@ -1,5 +1,6 @@
 //! Edits of a model, with the types that they need learnt by lowering.
 
+use std::cell::LazyCell;
 use std::collections::{HashMap, HashSet};
 
 use tenon_data::Preprocess;
@@ -83,6 +84,15 @@ impl Model {
             }
         }
         declare_outputs(&with_picture_size(edited), &learnt).map(Self)
+    }
+
+    /// The same model in a later version of ONNX's standard operators, its subgraphs and functions too.
+    ///
+    /// An earlier version is an error, and so is a node that the later one can't express.
+    pub fn with_opset(&self, version: i64) -> Result<Self> {
+        let shapes = LazyCell::new(|| Shapes::of(&self.0).ok());
+        let ty = |name: &str| shapes.as_ref().map_or(ValueType::Unknown, |shapes| shapes.ty(name));
+        self.0.with_opset(version, &ty).map(Self)
     }
 
     /// The model at another batch size, whichever axis holds it.
