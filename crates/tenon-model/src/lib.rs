@@ -24,7 +24,7 @@ pub use batch_norm::ChannelStats;
 pub use closing::{Closing, ClosingKind};
 pub use head::{CLASSES_KEY, Head};
 pub use model::Model;
-pub use names::nearest_names;
+pub use names::{Names, nearest_names};
 pub use parameters::{FixedConstant, Parameter, Role};
 pub use proto::{Attribute, Function, Graph, Node, Opset, TensorProto, ValueInfo};
 pub use types::{Dim, ValueType};

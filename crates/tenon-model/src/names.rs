@@ -1,10 +1,10 @@
 //! Finding names that were misspelt, and making new ones.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use tenon_tensor::{Error, error};
 
-use crate::proto::Graph;
+use crate::proto::{Graph, Node};
 
 const SUGGESTIONS: usize = 3;
 
@@ -41,23 +41,53 @@ pub(crate) fn unknown_name<'a>(
 }
 
 /// The value names in use, in a graph and its subgraphs.
-pub(crate) struct Names(HashSet<String>);
+#[derive(Default)]
+pub struct Names {
+    taken: HashSet<String>,
+    /// The last number that was tried after each name.
+    numbers: HashMap<String, usize>,
+}
 
 impl Names {
-    pub(crate) fn new(graph: &Graph) -> Self {
+    /// Those of `graph`.
+    pub fn new(graph: &Graph) -> Self {
         let hinted = graph.value_info.iter().map(|info| info.name.as_str());
-        let defined = graph.with_nested().into_iter().flat_map(Graph::defined);
-        Self(defined.chain(hinted).map(String::from).collect())
+        Self {
+            taken: graph.all_names().into_iter().chain(hinted).map(String::from).collect(),
+            ..Self::default()
+        }
     }
 
     /// `wanted`, with a number after it if it is taken.
-    pub(crate) fn fresh(&mut self, wanted: &str) -> String {
+    pub fn fresh(&mut self, wanted: &str) -> String {
         let mut name = wanted.to_owned();
-        let mut number = 0;
-        while !self.0.insert(name.clone()) {
-            number += 1;
+        while !self.taken.insert(name.clone()) {
+            let number = self.numbers.entry(wanted.into()).or_default();
+            *number += 1;
             name = format!("{wanted}_{number}");
         }
         name
+    }
+}
+
+impl Graph {
+    /// The values that it and its subgraphs define.
+    pub fn all_names(&self) -> Vec<&str> {
+        self.with_nested().into_iter().flat_map(Graph::defined).collect()
+    }
+
+    /// Gives values new names, wherever they are made or read.
+    pub fn rename(&mut self, renames: &HashMap<String, String>) {
+        let sparse = self.sparse_initializers.iter_mut().flat_map(|sparse| &mut sparse.values);
+        let stored = self.initializers.iter_mut().chain(sparse).map(|tensor| &mut tensor.name);
+        let declared = self.inputs.iter_mut().chain(&mut self.outputs).chain(&mut self.value_info);
+        let of_nodes = self.nodes.iter_mut().flat_map(|node| node.inputs.iter_mut().chain(&mut node.outputs));
+        for name in stored.chain(declared.map(|info| &mut info.name)).chain(of_nodes) {
+            if let Some(new) = renames.get(name) {
+                name.clone_from(new);
+            }
+        }
+        // A nested graph's own value of the same name is renamed too, and so still hides the outer one.
+        self.nodes.iter_mut().flat_map(Node::subgraphs_mut).for_each(|nested| nested.rename(renames));
     }
 }

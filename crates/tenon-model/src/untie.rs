@@ -6,7 +6,7 @@ use tenon_tensor::Result;
 
 use crate::Model;
 use crate::names::Names;
-use crate::proto::{Graph, Node, TensorProto};
+use crate::proto::{Graph, TensorProto};
 use crate::surgery::{Links, is_trainable};
 use crate::weights::Stored;
 
@@ -93,20 +93,6 @@ fn rename_repeats(graph: &mut Graph, seen: &mut HashSet<String>, names: &mut Nam
     let renames: HashMap<String, String> =
         repeats.map(|(name, _)| (name.into(), names.fresh(name))).collect();
     if !renames.is_empty() {
-        rename(graph, &renames);
+        graph.rename(&renames);
     }
-}
-
-fn rename(graph: &mut Graph, renames: &HashMap<String, String>) {
-    let sparse = graph.sparse_initializers.iter_mut().flat_map(|sparse| &mut sparse.values);
-    let stored = graph.initializers.iter_mut().chain(sparse).map(|tensor| &mut tensor.name);
-    let declared = graph.inputs.iter_mut().chain(&mut graph.outputs).chain(&mut graph.value_info);
-    let of_nodes = graph.nodes.iter_mut().flat_map(|node| node.inputs.iter_mut().chain(&mut node.outputs));
-    for name in stored.chain(declared.map(|info| &mut info.name)).chain(of_nodes) {
-        if let Some(new) = renames.get(name) {
-            name.clone_from(new);
-        }
-    }
-    // A nested graph's own value of the same name is renamed too, and so still hides the outer one.
-    graph.nodes.iter_mut().flat_map(Node::subgraphs_mut).for_each(|nested| rename(nested, renames));
 }

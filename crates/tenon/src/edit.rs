@@ -106,7 +106,7 @@ impl Model {
         self.with_free_batch().map(Self)
     }
 
-    fn with_free_batch(&self) -> Result<tenon_model::Model> {
+    pub(crate) fn with_free_batch(&self) -> Result<tenon_model::Model> {
         let shapes = Shapes::of(&self.0)?;
         self.0.free_batch(
             &shapes.base().1.types.iter().map(|(name, ty)| (name.clone(), ty.shape.clone())).collect(),
@@ -221,7 +221,7 @@ fn declare_outputs(model: &tenon_model::Model, shapes: &Shapes) -> Result<tenon_
 }
 
 /// Brings the stored preprocessing into line with the first input's fixed size.
-fn with_picture_size(model: tenon_model::Model) -> tenon_model::Model {
+pub(crate) fn with_picture_size(model: tenon_model::Model) -> tenon_model::Model {
     let Ok(Some(mut preprocess)) = Preprocess::from_metadata(|key| model.metadata(key)) else { return model };
     let first = if preprocess.layout == tenon_data::Layout::Nhwc { 1 } else { 2 };
     let declared = model.inputs().first().map_or(Vec::new(), |input| dims(input));

@@ -61,6 +61,11 @@ impl Model {
         self.0.metadata_entries()
     }
 
+    /// The model with other values for some of its stored weights or statistics, by name.
+    pub fn with_parameters(&self, values: impl IntoIterator<Item = (String, Tensor)>) -> Result<Self> {
+        self.0.untie()?.with_weights(&values.into_iter().collect()).map(Self)
+    }
+
     /// The weights that training would change, by name, in the order of their first use.
     pub fn parameters(&self) -> Result<Vec<(String, Tensor)>> {
         let model = self.0.untie()?;
