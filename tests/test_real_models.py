@@ -34,11 +34,14 @@ def open_model(name):
 @pytest.mark.parametrize("name", [name for name in MODELS if name not in QUANTISED])
 def test_it_matches_onnxruntime(name):
     path, feeds = open_model(name)
+    actual = run(tenon.load(path), feeds)
     if name in REFUSED_BY_ONNXRUNTIME:
+        # Gemm on four axes has no defined shape: the file and ONNX's reference differ in axes of size 1.
         expected = ReferenceEvaluator(str(path)).run(None, feeds)
+        actual, expected = map(np.squeeze, actual), map(np.squeeze, expected)
     else:
         expected = run_onnxruntime(path, feeds)
-    for pair in zip(run(tenon.load(path), feeds), expected, strict=True):
+    for pair in zip(actual, expected, strict=True):
         assert_close(*pair)
 
 
