@@ -184,7 +184,8 @@ class RandomGraph(Graph):
 
         other = self.pick([value for value in self.values if fits(value)])
         op = self.pick(["Add", "Add", "Add", "Mul", "Sub"])
-        if op == "Mul":
+        # A value less itself would leave the rest of the graph nothing but rounding errors to work on.
+        if op == "Mul" or (op == "Sub" and other == x):
             return Value(self.either_order(op, x.name, self("Tanh", other.name)), x.shape)
         return Value(self.either_order(op, x.name, other.name), x.shape)
 
