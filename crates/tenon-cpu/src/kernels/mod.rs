@@ -8,10 +8,12 @@ mod fallback;
 mod finish;
 mod gemm;
 mod index;
+mod integer;
 mod layer_norm;
 mod map;
 mod matmul;
 mod pool;
+mod quantize;
 mod recurrent;
 mod reduce;
 mod softmax;
@@ -142,8 +144,11 @@ pub(crate) fn choose(site: &mut Site<'_>) -> Result<Box<dyn Kernel>> {
         op @ (Op::Broadcast(_) | Op::Concat(_) | Op::Slice(_) | Op::Transpose(_) | Op::Unslice(_)) => {
             copy::choose(site, op)
         }
+        Op::Dequantize(op) => quantize::dequantize(site, op.granularity),
+        Op::Elementwise(op) => integer::choose(site, *op),
         Op::Gather(op) => index::gather(site, op),
         Op::Map(op) => map::choose(site, op),
+        Op::Quantize(op) => quantize::quantize(site, op),
         Op::Random(op) => index::random(op),
         Op::Recurrent(op) => recurrent::forward(site, *op),
         Op::RecurrentGrad(op) => recurrent::gradient(site, op.0),

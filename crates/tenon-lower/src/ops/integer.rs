@@ -179,11 +179,7 @@ fn product<'g>(a: Quantized<'g>, b: Quantized<'g>) -> Result<(Value<'g>, Value<'
     Ok((a.steps()?.matmul(b.steps()?)?, a.scale.mul(b.scale)?))
 }
 
-pub(super) fn real_product<'g>(
-    a: Quantized<'g>,
-    b: Quantized<'g>,
-    bias: Option<Value<'g>>,
-) -> Result<Value<'g>> {
+fn real_product<'g>(a: Quantized<'g>, b: Quantized<'g>, bias: Option<Value<'g>>) -> Result<Value<'g>> {
     let (sums, scale) = product(a, b)?;
     let y = scaled(sums, scale)?;
     bias.map_or(Ok(y), |bias| y.add(bias.cast(DType::F32)?))

@@ -1,5 +1,6 @@
 //! Every tuned kernel against its reference, on seeded random shapes, with every instruction set at hand.
 
+mod codes;
 mod heavy;
 mod light;
 mod sequence;

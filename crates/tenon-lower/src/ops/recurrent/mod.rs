@@ -7,6 +7,7 @@ use tenon_program::ops::{Cell, CheckIndex, Recurrent};
 use tenon_tensor::{DType, Result, ensure};
 
 use self::unrolled::Options;
+use super::quantize::Quantized;
 use crate::node::Node;
 use crate::table::operators_of_family;
 
@@ -16,6 +17,7 @@ operators_of_family! {
     },
     "LSTM" => |node| plain(node, Cell::Lstm),
     "RNN" => |node| plain(node, Cell::Tanh),
+    "com.microsoft"."DynamicQuantizeLSTM" => quantized_lstm,
 }
 
 /// One direction of a layer, as [`Recurrent`] takes it.
@@ -41,6 +43,19 @@ struct Layer<'g> {
 
 fn plain<'g>(node: &Node<'g>, cell: Cell) -> Result<Vec<Value<'g>>> {
     recurrent(node, cell, [node.input(0)?, node.input(1)?, node.input(2)?])
+}
+
+/// Its weights are transposed codes. The activations stay floats, where ONNX Runtime rounds them to 8 bits.
+fn quantized_lstm<'g>(node: &Node<'g>) -> Result<Vec<Value<'g>>> {
+    let weights = |index, first: usize| {
+        let [directions, ..] = node.shape_of::<3>(index)?;
+        let parameter =
+            |at| node.input(at)?.reshape(&[directions, 1, node.input(at)?.len() / directions.max(1)]);
+        let weights =
+            Quantized::new(node.input(index)?, Some(parameter(first)?), Some(parameter(first + 1)?))?;
+        weights.steps()?.mul(weights.scale)?.transpose(&[0, 2, 1])
+    };
+    recurrent(node, Cell::Lstm, [node.input(0)?, weights(1, 8)?, weights(2, 10)?])
 }
 
 /// Every step's state, the last one, and the last memory, from the input and the two weights.
