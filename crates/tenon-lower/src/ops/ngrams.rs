@@ -92,10 +92,20 @@ fn tf_idf<'g>(node: &Node<'g>) -> Result<Value<'g>> {
     let (weighs, is_binary) =
         node.choice("mode", &[("TF", (false, false)), ("IDF", (true, true)), ("TFIDF", (true, false))])?;
     let counts = if is_binary { counts.min(1.0)? } else { counts };
-    match node.floats("weights").filter(|weights| weighs && !weights.is_empty()) {
-        Some(weights) => {
-            counts.mul(node.builder().numbers(DType::F32, &[width], weights.iter().copied().take(width))?)
-        }
-        None => Ok(counts),
-    }
+    let Some(weights) = node.floats("weights").filter(|weights| weighs && !weights.is_empty()) else {
+        return Ok(counts);
+    };
+    let columns = node.ints("ngram_indexes").unwrap_or_default();
+    ensure!(
+        weights.len() == columns.len(),
+        Model,
+        "it has {} weights for {} n-grams",
+        weights.len(),
+        columns.len()
+    );
+    let by_column = Tensor::build(DType::F32, &[width], |by_column: &mut [f32]| {
+        columns.iter().zip(weights).for_each(|(&column, &weight)| by_column[column as usize] = weight);
+        Ok(())
+    });
+    counts.mul(node.builder().constant(by_column?))
 }

@@ -186,10 +186,12 @@ impl Stretch {
     }
 
     fn pick<'g>(&self, node: &Node<'g>, x: Value<'g>) -> Result<Value<'g>> {
+        /// A position this near to halfway is there but for rounding.
+        const TIE: f32 = 1e-6;
         type Round = fn(f32) -> f32;
         let roundings: [(_, Round); 4] = [
-            ("round_prefer_floor", |position| (position - 0.5).ceil()),
-            ("round_prefer_ceil", |position| (position + 0.5).floor()),
+            ("round_prefer_floor", |position| (position - 0.5 - TIE).ceil()),
+            ("round_prefer_ceil", |position| (position + 0.5 + TIE).floor()),
             ("floor", f32::floor),
             ("ceil", f32::ceil),
         ];

@@ -137,7 +137,7 @@ pub(super) fn cast_map<'g>(node: &Node<'g>) -> Result<Value<'g>> {
         Tensor::new(&[keys.len()], &keys)?
     };
     let fill = match dtype {
-        DType::String => Tensor::from_strings(&[1], vec!["0".into()])?,
+        DType::String => Tensor::from_strings(&[1], vec!["0.f".into()])?,
         _ => Tensor::zeros(dtype, &[1])?,
     };
     row_of(node, &wanted, converted(node, values, dtype)?, fill)

@@ -41,7 +41,9 @@ pub(super) fn classify<'g>(node: &Node<'g>) -> Result<Vec<Value<'g>>> {
     let (scores, labels, transform) =
         (linear_scores(node, "intercepts")?, labels(node)?, Transform::read(node)?);
     if scores.shape()[1] == 1 && labels.len() == 2 {
-        return Ok(vec![binary_label(labels, scores, 0.0)?, with_complement(transform.apply(scores)?)?]);
+        let positive =
+            if transform == Transform::Logistic { scores.sigmoid() } else { transform.apply(scores) };
+        return Ok(vec![binary_label(labels, scores, 0.0)?, with_complement(positive?)?]);
     }
     Ok(vec![best_label(labels, scores)?, transform.apply(scores)?])
 }

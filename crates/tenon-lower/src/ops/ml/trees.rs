@@ -146,19 +146,14 @@ fn raw_scores<'g>(node: &Node<'g>, forest: Arc<Forest>) -> Result<Value<'g>> {
     node.host(x, TensorType::new(dtype, [count, forest.targets]), move |x, out| forest.scores(x, out))
 }
 
-/// Unlike other models, trees put a lone score through the logistic function too.
-fn transformed(transform: Transform, scores: Value<'_>) -> Result<Value<'_>> {
-    if transform == Transform::Logistic { scores.sigmoid() } else { transform.apply(scores) }
-}
-
 pub(super) fn ensemble<'g>(node: &Node<'g>) -> Result<Value<'g>> {
     let transform = numbered(node, "post_transform", 0, &Transform::NAMES)?.1;
-    transformed(transform, raw_scores(node, node.prepared(read_by_position)?)?)?.cast(node.input(0)?.dtype())
+    transform.apply(raw_scores(node, node.prepared(read_by_position)?)?)?.cast(node.input(0)?.dtype())
 }
 
 pub(super) fn regress<'g>(node: &Node<'g>) -> Result<Value<'g>> {
     let scores = raw_scores(node, node.prepared(|node| read_by_ids(node, "target", targets(node)?))?)?;
-    transformed(Transform::read(node)?, scores.add(per_column(node, &BASE, scores, 0.0)?)?)?.cast(DType::F32)
+    Transform::read(node)?.apply(scores.add(per_column(node, &BASE, scores, 0.0)?)?)?.cast(DType::F32)
 }
 
 /// Two classes are often written as one score: a probability if no weight is negative, and a margin otherwise.
@@ -172,12 +167,11 @@ pub(super) fn classify<'g>(node: &Node<'g>) -> Result<Vec<Value<'g>>> {
         return Ok(vec![best_label(labels, scores)?, transform.apply(scores)?.cast(DType::F32)?]);
     };
     let score = scores.narrow(1, class, 1)?;
-    let is_probability =
-        transform != Transform::Logistic && forest.weights().all(|(_, weight)| weight >= 0.0);
+    let is_probability = forest.weights().all(|(_, weight)| weight >= 0.0);
     let both = match is_probability {
         _ if class == 1 || reals(node, BASE[0])?.len() == 2 => transform.apply(scores)?,
-        true => with_complement(score)?,
-        false => transform.of_margin(score)?,
+        true if transform != Transform::Logistic => with_complement(score)?,
+        _ => transform.of_margin(score)?,
     };
     Ok(vec![binary_label(labels, score, if is_probability { 0.5 } else { 0.0 })?, both.cast(DType::F32)?])
 }
