@@ -3,14 +3,19 @@
 use tenon_program::Value;
 use tenon_program::ops::{Dequantize, Granularity, Unary};
 use tenon_tensor::shape::{checked_len, resolve_axis};
-use tenon_tensor::{DType, Result, ensure};
+use tenon_tensor::{DType, Result, bail, ensure};
 
 use crate::node::{Node, sizes};
 use crate::table::operators_of_family;
 
 operators_of_family! {
     "com.microsoft"."GatherBlockQuantized" => gather_block_quantized,
+    "com.microsoft"."MatMulBnb4" => matmul_four_bit_levels,
     "com.microsoft"."MatMulNBits" => matmul_n_bits,
+}
+
+fn size(node: &Node<'_>, name: &str) -> Result<usize> {
+    Ok(sizes(name, &[node.required(name, Node::int)?])?[0])
 }
 
 fn bits(node: &Node<'_>) -> Result<i32> {
@@ -48,9 +53,8 @@ fn zero_points<'g>(node: &Node<'g>, scales: Value<'g>, bits: i32) -> Result<Valu
 }
 
 fn matmul_n_bits<'g>(node: &Node<'g>) -> Result<Value<'g>> {
-    let size = |name| -> Result<_> { Ok(sizes(name, &[node.required(name, Node::int)?])?[0]) };
     let (a, bits, depth, columns, len) =
-        (node.input(0)?, bits(node)?, size("K")?, size("N")?, size("block_size")?);
+        (node.input(0)?, bits(node)?, size(node, "K")?, size(node, "N")?, size(node, "block_size")?);
     ensure!(len > 0 && len.is_multiple_of(8), Model, "its `block_size` is {len}, not a multiple of 8");
     let blocks = depth.div_ceil(len);
     let bytes = node.input(1)?.reshape(&[columns, checked_len(&[blocks, len / 8, bits as usize])?])?;
@@ -99,4 +103,35 @@ fn gather_block_quantized<'g>(node: &Node<'g>) -> Result<Value<'g>> {
     }
     let take = |value: Value<'g>| value.take(gathered, indices);
     dequantize([take(data)?, take(scales)?, take(zeros)?], blocked + indices.rank() - 1)
+}
+
+/// The levels of bitsandbytes' FP4. A code's highest bit negates them.
+const FP4: [f32; 8] = [0.0, 1.0 / 192.0, 2.0 / 3.0, 1.0, 1.0 / 3.0, 0.5, 1.0 / 6.0, 0.25];
+
+/// The levels of NF4, which are quantiles of the normal distribution.
+#[rustfmt::skip]
+const NF4: [f32; 16] = [
+    -1.0, -0.696_192_8, -0.525_073_05, -0.394_917_5, -0.284_441_38, -0.184_773_43, -0.091_050_036, 0.0,
+    0.079_580_3, 0.160_930_2, 0.246_112_3, 0.337_915_24, 0.440_709_83, 0.562_617, 0.722_956_84, 1.0,
+];
+
+/// Each half of a byte, the high one first, picks a level. The blocks run through the whole weight.
+fn matmul_four_bit_levels<'g>(node: &Node<'g>) -> Result<Value<'g>> {
+    let (a, builder, shape) = (node.input(0)?, node.builder(), [size(node, "N")?, size(node, "K")?]);
+    let level = match node.required("quant_type", Node::int)? {
+        0 => |code: usize| if code < 8 { FP4[code] } else { -FP4[code - 8] },
+        1 => |code: usize| NF4[code],
+        other => bail!(Model, "its `quant_type` is {other}, not 0 or 1"),
+    };
+    let pairs = builder.numbers(
+        DType::F32,
+        &[256, 2],
+        (0..256).flat_map(|byte| [level(byte / 16), level(byte % 16)]),
+    )?;
+    let levels = pairs.take(0, node.input(1)?)?.flatten()?.narrow(0, 0, checked_len(&shape)?)?;
+    let scales = node.input(2)?.cast(DType::F32)?.flatten()?;
+    let op = Dequantize { granularity: Granularity::Blocks { axis: 0, len: size(node, "block_size")? } };
+    let weights = builder.apply(op, &[levels, scales, builder.full(DType::F32, &scales.shape(), 0.0)?])?;
+    let order = if node.flag_or("transB", true) { [1, 0] } else { [0, 1] };
+    a.matmul(weights.cast(a.dtype())?.reshape(&shape)?.transpose(&order)?)
 }

@@ -4,6 +4,7 @@ use tenon_program::Value;
 use tenon_program::ops::{Dequantize, Granularity, Quantize, Reduction};
 use tenon_tensor::{DType, Result, Tensor, ensure};
 
+use super::sampler::precise;
 use crate::node::{Node, sizes};
 use crate::table::operators_of_family;
 
@@ -41,7 +42,7 @@ impl<'g> Quantized<'g> {
 
     /// As `uint8`, over the range of `x`, widened to hold zero.
     pub(super) fn dynamically(x: Value<'g>) -> Result<Self> {
-        let x = x.cast(DType::F32)?;
+        let x = precise(x)?;
         let extreme = |kind| x.reduce(kind, &(0..x.rank()).collect::<Vec<_>>())?.reshape(&[]);
         let (low, high) = (extreme(Reduction::Min)?.min(0.0)?, extreme(Reduction::Max)?.max(0.0)?);
         let scale = high.sub(low)?.div(255.0)?.where_(low.less(high)?, 1.0)?;
@@ -115,7 +116,7 @@ fn dequantize_linear<'g>(node: &Node<'g>) -> Result<Value<'g>> {
     let x = node.input(0)?;
     let (granularity, scale, zero) = parameters(node, x.dtype())?;
     let dtype = node.dtype("output_dtype")?.unwrap_or(scale.dtype());
-    let scale = if scale.dtype() == dtype { scale } else { super::sampler::precise(scale)? };
+    let scale = if scale.dtype() == dtype { scale } else { precise(scale)? };
     let zero = if x.dtype().is_float() { zero.cast(x.dtype())? } else { zero };
     node.builder().apply(Dequantize { granularity }, &[x, scale, zero])?.cast(dtype)
 }
