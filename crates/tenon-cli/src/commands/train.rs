@@ -40,7 +40,7 @@ pub(crate) struct Arguments {
     /// What stays as it is: `backbone` for all but the head, or names such as conv1,layer1,*.bias
     #[arg(long, value_name = "PATTERNS", value_delimiter = ',')]
     freeze: Vec<String>,
-    /// none, flip, crop or flip,crop [default: flip,crop, without flips if they mislead]
+    /// none, flip, crop or flip,crop [default: flips unless they mislead, and crops from 10 epochs on]
     #[arg(long, value_name = "CHANGES")]
     augment: Option<Augment>,
     /// The share of each class to validate on, if the data has no val/ [default: 0.1]

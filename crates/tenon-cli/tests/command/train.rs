@@ -158,7 +158,7 @@ fn a_baked_batch_is_freed_and_flips_that_mislead_are_left_out() {
     let folder = Folder::with(CLASSIFIER);
     sides(&folder, 30);
     let report = folder.json(&format!("{TRAIN} --epochs 1"), 0);
-    assert_eq!((&report["plan"]["augment"], &report["plan"]["batch_size"]), (&json!("crop"), &json!(8)));
+    assert_eq!((&report["plan"]["augment"], &report["plan"]["batch_size"]), (&json!("none"), &json!(8)));
     assert_eq!(folder.json("eval new.onnx --data data", 0)["top1"], 1.0);
     assert_eq!(
         Model::load(folder.path("new.onnx")).unwrap().inputs()[0].ty.to_string(),

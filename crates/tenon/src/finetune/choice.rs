@@ -62,21 +62,22 @@ fn has_lost_ground(new: &[(usize, bool)], old: &[(usize, bool)]) -> bool {
 /// one that has trained for longer is the better bet.
 pub(super) struct Choice {
     best: Standing,
+    /// On the training samples, before anything was fitted.
+    first_loss: f64,
 }
 
 impl Choice {
-    pub(super) fn new(start: Standing) -> Self {
-        Self { best: start }
+    pub(super) fn new(start: Standing, first_loss: f64) -> Self {
+        Self { best: start, first_loss }
     }
 
     /// Whether the epoch that came to `standing` takes the place of the one that is kept so far.
     pub(super) fn admits(&mut self, standing: &Standing) -> bool {
         let (now, before) = (&standing.training, &self.best.training);
         // A handful of validation samples can't show even this.
-        if !now.outcomes.is_empty()
-            && merit(now) < WRECKED * merit(before)
-            && merit(standing.main()) <= merit(self.best.main())
-        {
+        let is_wrecked =
+            loss(now) > self.first_loss || !now.outcomes.is_empty() && merit(now) < WRECKED * merit(before);
+        if is_wrecked && merit(standing.main()) <= merit(self.best.main()) {
             return false;
         }
         // Without a validation set, fitting the training samples less closely is no fault.

@@ -101,7 +101,7 @@ pub fn finetune(
     let (model, standing) = setup.fit_head(before, watch)?;
     if options.augment.is_none() && setup.flips_mislead(&model, &standing, watch)? {
         watch(Event::Note(
-            "mirrored pictures are classed clearly worse, so flips are left out (`--augment` overrules this)",
+            "mirrored pictures score clearly worse, so flips are left out (`--augment` overrules this)",
         ))?;
         setup.plan.augment.flip = false;
     }
@@ -122,7 +122,7 @@ pub fn finetune(
         skipped,
     };
     if setup.plan.epochs > 0 {
-        setup.train(&mut result, Choice::new(standing), watch)?;
+        setup.train(&mut result, Choice::new(standing, loss_before), watch)?;
     }
     Ok(result)
 }
@@ -246,7 +246,7 @@ impl Setup {
         }
         if result.kept_epoch == 0 {
             watch(Event::Warning(
-                "every epoch made the model clearly worse, so none is kept; try a lower `--lr`, or `--augment none`",
+                "every epoch left the model worse, so none is kept; try a lower `--lr`, or `--augment none`",
             ))?;
         }
         Ok(())

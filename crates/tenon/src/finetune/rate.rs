@@ -13,13 +13,14 @@ use super::OptimizerKind;
 
 /// By how much a step may change the layers' outputs in all, relative to their size.
 const CHANGE_WITH_BATCH_NORM: f64 = 4.0;
-const CHANGE_WITHOUT: f64 = 1.0;
+const CHANGE_WITHOUT: f64 = 0.7;
 
 /// The most that a step moves a typical weight, relative to its size, however small the network.
 const MAX_STEP: f64 = 0.02;
 
-/// SGD's rate over Adam's.
-const SGD_FACTOR: f64 = 10.0;
+/// SGD's rate over Adam's, and the most that it gets.
+const SGD_FACTOR: f64 = 3.0;
+const MAX_SGD_RATE: f64 = 0.01;
 
 /// The batch size that those hold for.
 const USUAL_BATCH: usize = 32;
@@ -65,7 +66,11 @@ impl Scales {
         let adam = (change / self.sensitivity.abs()).min(MAX_STEP * self.typical);
         // A small batch's gradient is noisier, which Adam's own scaling makes up for by half.
         let share = batch_size.min(4 * USUAL_BATCH) as f64 / USUAL_BATCH as f64;
-        let rate = if kind == OptimizerKind::Sgd { adam * SGD_FACTOR * share } else { adam * share.sqrt() };
+        let rate = if kind == OptimizerKind::Sgd {
+            (adam * SGD_FACTOR).min(MAX_SGD_RATE) * share
+        } else {
+            adam * share.sqrt()
+        };
         format!("{rate:.1e}").parse().unwrap_or(rate)
     }
 

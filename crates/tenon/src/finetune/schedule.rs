@@ -2,6 +2,8 @@
 
 use std::f64::consts::PI;
 
+use tenon_data::Augment;
+
 /// The share of the steps over which the rate rises.
 const WARM_UP: f64 = 0.15;
 
@@ -17,6 +19,11 @@ pub(super) fn batch_size(samples: usize) -> usize {
 /// Enough for about 300 steps.
 pub(super) fn epochs(steps_per_epoch: usize) -> usize {
     300usize.div_ceil(steps_per_epoch.max(1)).clamp(3, 20)
+}
+
+/// Crops make each epoch harder, which only a long run gains from.
+pub(super) fn augment(epochs: usize) -> Augment {
+    Augment { flip: true, crop: epochs >= 10 }
 }
 
 /// The share of the peak rate for step number `step`, from 0, out of `steps`: a linear rise, then half a cosine.

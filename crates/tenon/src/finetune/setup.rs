@@ -1,6 +1,6 @@
 //! Everything that is decided before the first weight changes.
 
-use tenon_data::{Augment, Broken};
+use tenon_data::Broken;
 use tenon_model::{Model, Parameter};
 use tenon_tensor::{Result, bail};
 
@@ -99,6 +99,8 @@ impl Setup {
             parameters.iter().map(|parameter| parameter.shape.iter().product::<usize>()).sum()
         };
         let trained: usize = count(&selection.trained);
+        let epochs = options.epochs.unwrap_or_else(|| schedule::epochs(steps));
+        let augment = intake.preprocess.map(|_| options.augment.unwrap_or(schedule::augment(epochs)));
         let plan = Plan {
             classes,
             samples,
@@ -107,15 +109,11 @@ impl Setup {
                 .and_then(Samples::dataset)
                 .map_or(0, |dataset| dataset.len()),
             preprocess: intake.preprocess,
-            augment: options
-                .augment
-                .or(Some(Augment { flip: true, crop: true }))
-                .filter(|_| intake.preprocess.is_some())
-                .unwrap_or_default(),
+            augment: augment.unwrap_or_default(),
             loss: loss.clone(),
             optimizer: options.optimizer,
             lr,
-            epochs: options.epochs.unwrap_or_else(|| schedule::epochs(steps)),
+            epochs,
             batch_size,
             steps,
             trained,
