@@ -1,6 +1,6 @@
 """Open any ONNX model, cut it, train it, shrink it and ship it."""
 
-from tenon import _native, backend, data, losses, optim
+from tenon import _native, backend, data, losses, nn, optim
 from tenon._errors import Error
 from tenon._model import Model, load
 from tenon._recipes import evaluate, finetune
@@ -20,5 +20,6 @@ __all__ = [
     "gradients",
     "load",
     "losses",
+    "nn",
     "optim",
 ]

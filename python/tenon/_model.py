@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from tenon import _native
 from tenon._arrays import Array, Feeds, dtype_of
@@ -16,6 +17,7 @@ from tenon._sources import Path
 
 if TYPE_CHECKING:
     from tenon.data import Dataset
+    from tenon.nn import Symbol
 
 # Enough for a batch norm's statistics, and few enough at a time for any model's memory.
 _STATISTICS_SAMPLES, _STATISTICS_BATCH = 256, 16
@@ -82,6 +84,26 @@ class Model:
     def parameters(self) -> dict[str, Array]:
         """A copy of each weight that training would change, by name."""
         return self._native.parameters()
+
+    @guarded
+    def with_parameters(self, values: Mapping[str, ArrayLike]) -> Model:
+        """The model with other values for some of its stored weights or statistics, by name."""
+        return Model(self._native.with_parameters(values))
+
+    @guarded
+    def __call__(self, *inputs: Symbol, **named: Symbol) -> Any:
+        """Calls the model as a layer of `tenon.nn`. It gives a symbol, or a tuple for several outputs.
+
+        Its nodes, weights and their names become part of the new model. A batch size that it fixes is freed.
+        """
+        from tenon.nn import _symbol
+
+        rest = [port.name for port in self.inputs[len(inputs) :]]
+        if named and set(named) != set(rest):
+            raise Error(f"the model's other inputs are {rest}, not {list(named)}")
+        given = [_symbol.native(x, "a model") for x in (*inputs, *(named[name] for name in rest if named))]
+        outputs = tuple(_symbol.Symbol(output) for output in _native.Symbol.graft(self._native, given))
+        return outputs[0] if len(outputs) == 1 else outputs
 
     @guarded
     def summary(self) -> str:

@@ -5,6 +5,7 @@ mod data;
 mod detach;
 mod failure;
 mod model;
+mod nn;
 mod options;
 mod recipes;
 mod session;
@@ -17,6 +18,8 @@ mod _native {
     use crate::data::Dataset;
     #[pymodule_export]
     use crate::model::Model;
+    #[pymodule_export]
+    use crate::nn::{Decoder, Layer, Symbol, shift_right};
     #[pymodule_export]
     use crate::recipes::{evaluate, finetune};
     #[pymodule_export]

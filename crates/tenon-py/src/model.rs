@@ -11,7 +11,7 @@ use tenon_tensor::{Context, bail};
 use crate::detach::detached;
 use crate::failure::Result;
 use crate::recipes::converted;
-use crate::values::{to_dict, to_feeds};
+use crate::values::{to_dict, to_feeds, to_named_tensors};
 
 #[pyclass(frozen, module = "tenon._native")]
 pub(crate) struct Model(pub(crate) tenon::Model);
@@ -85,6 +85,11 @@ impl Model {
         detached(py, || self.0.fold_batch_norm()).map(Self)
     }
 
+    fn with_parameters(&self, values: &Bound<'_, PyAny>) -> Result<Self> {
+        let (py, values) = (values.py(), to_named_tensors(values, "values")?);
+        detached(py, || self.0.with_parameters(values)).map(Self)
+    }
+
     fn classes(&self) -> Result<Option<Vec<String>>> {
         Ok(self.0.classes()?)
     }
@@ -96,16 +101,20 @@ impl Model {
 
 fn fields(py: Python<'_>, Port { name, ty, .. }: Port) -> PyResult<PortFields> {
     let ValueType::Tensor { dtype, shape } = &ty else { return Ok((name, ty.to_string(), None, None)) };
-    let size = |dim: &Dim| match dim {
-        Dim::Fixed(size) => size.into_py_any(py),
-        Dim::Named(name) => name.into_py_any(py),
-        Dim::Unknown => Ok(py.None()),
-    };
-    let shape = shape.as_ref().map(|dims| dims.iter().map(size).collect()).transpose()?;
+
+    let shape = shape.as_ref().map(|dims| dims.iter().map(|dim| from_dim(py, dim)).collect()).transpose()?;
     Ok((name, ty.to_string(), Some(dtype.name()), shape))
 }
 
-fn to_dim(size: &Bound<'_, PyAny>) -> tenon::Result<Dim> {
+pub(crate) fn from_dim(py: Python<'_>, dim: &Dim) -> PyResult<Py<PyAny>> {
+    match dim {
+        Dim::Fixed(size) => size.into_py_any(py),
+        Dim::Named(name) => name.into_py_any(py),
+        Dim::Unknown => Ok(py.None()),
+    }
+}
+
+pub(crate) fn to_dim(size: &Bound<'_, PyAny>) -> tenon::Result<Dim> {
     match (size.extract::<i64>(), size.extract()) {
         _ if size.is_none() => Ok(Dim::Unknown),
         (Ok(-1), _) => Ok(Dim::Unknown),

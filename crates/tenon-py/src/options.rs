@@ -16,7 +16,7 @@ pub(crate) struct Keywords<'py>(pub(crate) Bound<'py, PyDict>);
 
 impl<'py> Keywords<'py> {
     /// The value of `name`, unless it is absent or `None`.
-    fn get<T: FromPyObjectOwned<'py>>(&self, name: &str) -> Result<Option<T>> {
+    pub(crate) fn get<T: FromPyObjectOwned<'py>>(&self, name: &str) -> Result<Option<T>> {
         let given = self.0.get_item(name)?.filter(|value| !value.is_none());
         let value = given.map(|value| value.extract::<T>().map_err(Into::<PyErr>::into)).transpose();
         value.map_err(|error| Failure::from(error).at(self.0.py(), format!("`{name}`")))
@@ -123,7 +123,7 @@ impl<'py> Keywords<'py> {
         Ok(self.get::<String>(name)?.map(|text| text.parse()).transpose()?)
     }
 
-    fn required<T: FromPyObjectOwned<'py>>(&self, name: &str) -> Result<T> {
+    pub(crate) fn required<T: FromPyObjectOwned<'py>>(&self, name: &str) -> Result<T> {
         Ok(self.get(name)?.ok_or_else(|| error!(Input, "`{name}` can't be None"))?)
     }
 }

@@ -62,7 +62,7 @@ impl Decoder {
         let noise = Probe::runnable(&model.0, 2)?.0.feeds(Contents::Noise(0))?;
         let feeds: NamedFeeds = noise.into_iter().filter(|(name, _)| *name != self.split.tokens).collect();
         let (mut own, mut other) = (Progress::new(self, &feeds, 1)?, Progress::new(whole, &feeds, 1)?);
-        for _ in 0..3 {
+        for step in 0..4 {
             let (found, expected) = (own.scores()?, other.scores()?);
             if !found
                 .concat()
@@ -72,7 +72,9 @@ impl Decoder {
             {
                 return Ok(false);
             }
-            let next: Vec<_> = (0..found.len()).map(|row| (row, found[0].len() as i64 - 1)).collect();
+            // Token 0 is often padding, which takes another path.
+            let token = if step == 1 { 0 } else { found[0].len() as i64 - 1 };
+            let next: Vec<_> = (0..found.len()).map(|row| (row, token)).collect();
             own.extend(&next)?;
             other.extend(&next)?;
         }

@@ -3,7 +3,7 @@
 use std::collections::{BTreeSet, HashMap, HashSet};
 
 use tenon_model::{Dim, Graph, Model, Names, Node, ValueInfo, ValueType};
-use tenon_tensor::{DType, Result, bail, ensure};
+use tenon_tensor::{DType, Result, Tensor, TensorType, bail, ensure};
 
 use crate::edit::computed_values;
 use crate::feeds::unknown_name;
@@ -26,8 +26,11 @@ pub(super) struct Split {
 pub(super) struct State {
     pub(super) name: String,
     /// Its type, with 1 for the batch.
-    pub(super) ty: tenon_tensor::TensorType,
+    pub(super) ty: TensorType,
 }
+
+/// Pairs of a state's name and the value that it starts from.
+type Starts = Vec<(String, String)>;
 
 impl Split {
     pub(super) fn new(model: &Model, tokens: &str, with_states: bool) -> Result<Self> {
@@ -55,7 +58,7 @@ impl Split {
 
         let stepwise = after(model.graph(), tokens);
         let (states, starts) =
-            if with_states { expose_states(graph, &stepwise, &shapes, &batch) } else { Default::default() };
+            if with_states { expose_states(graph, &stepwise, &shapes, &batch)? } else { Default::default() };
         // Shapes are measured again by the step, where a search may have changed the batch.
         let computed = computed_values(model);
         let is_context = |name: &str| computed.contains(name) && !stepwise.contains(name);
@@ -116,7 +119,7 @@ fn detached(model: Model, inputs: &[(String, ValueType)]) -> Result<Model> {
 fn encoder(
     model: &Model,
     context: &[(String, ValueType)],
-    starts: &[(String, String)],
+    starts: &Starts,
     shapes: &Shapes,
 ) -> Result<Option<Model>> {
     let mut proto = model.proto().clone();
@@ -160,7 +163,7 @@ fn expose_states(
     stepwise: &HashSet<&str>,
     shapes: &Shapes,
     batch: &Dim,
-) -> (Vec<State>, Vec<(String, String)>) {
+) -> Result<(Vec<State>, Starts)> {
     let (mut states, mut starts) = (Vec::new(), Vec::new());
     let mut names = Names::new(graph);
     for index in 0..graph.nodes.len() {
@@ -180,21 +183,21 @@ fn expose_states(
             let [Dim::Fixed(directions), _, Dim::Fixed(units)] = weight[..] else { continue };
             let (mut dims, mut shape) =
                 (vec![Dim::Fixed(directions), batch.clone(), Dim::Fixed(units)], vec![directions, 1, units]);
-            if node.attribute("layout").is_some_and(|layout| layout.i == Some(1)) {
+            if is_batch_first(&node) {
                 dims.swap(0, 1);
                 shape.swap(0, 1);
             }
             let [state, next] =
                 ["state", "next_state"].map(|prefix| names.fresh(&format!("{prefix}_{}", states.len())));
-            let start = expose(graph, index, slot, &state, &next, &mut names);
+            let start = expose(graph, index, slot, &state, &next, &mut names)?;
             let ty = ValueType::Tensor { dtype, shape: Some(dims) };
             graph.inputs.push(ValueInfo::new(&state, &ty));
             graph.outputs.push(ValueInfo::new(&next, &ty));
             starts.extend((!is_zeros(graph, &start)).then(|| (state.clone(), start)));
-            states.push(State { name: state, ty: tenon_tensor::TensorType::new(dtype, shape) });
+            states.push(State { name: state, ty: TensorType::new(dtype, shape) });
         }
     }
-    (states, starts)
+    Ok((states, starts))
 }
 
 /// Feeds one state of a node from `state` and gives its last value as `next`. It returns the old first value.
@@ -205,7 +208,7 @@ fn expose(
     state: &str,
     next: &str,
     names: &mut Names,
-) -> String {
+) -> Result<String> {
     const FIRST_STATE: usize = 5;
     let node = &mut graph.nodes[index];
     node.inputs.resize(node.inputs.len().max(FIRST_STATE + slot + 1), String::new());
@@ -213,24 +216,34 @@ fn expose(
     if node.outputs[slot + 1].is_empty() {
         node.outputs[slot + 1] = names.fresh("last_state");
     }
-    let (start, mut last) = (
-        std::mem::replace(&mut node.inputs[FIRST_STATE + slot], state.into()),
-        node.outputs[slot + 1].clone(),
-    );
-    // A masked layer, which has lengths, also reads its first state outside the node, for the steps that it skips.
-    if !node.inputs[FIRST_STATE - 1].is_empty() && !start.is_empty() {
-        for reader in graph.nodes[index + 1..]
-            .iter_mut()
-            .filter(|node| matches!(node.op_type.as_str(), "Concat" | "Where"))
-        {
-            if reader.op_type == "Where" && reader.inputs.ends_with(&[last.clone(), start.clone()]) {
-                last = reader.outputs[0].clone();
-            }
-            reader.inputs.iter_mut().filter(|input| **input == start).for_each(|input| *input = state.into());
-        }
+    let start = std::mem::replace(&mut node.inputs[FIRST_STATE + slot], state.into());
+    let (last, lengths) = (node.outputs[slot + 1].clone(), node.inputs[FIRST_STATE - 1].clone());
+    if lengths.is_empty() {
+        graph.nodes.push(Node::new("Identity", &[&last], &[next]));
+        return Ok(start);
     }
-    graph.nodes.push(Node::new("Identity", &[&last], &[next]));
-    start
+    // A step that a mask skips has length zero. Its state stays, and its output is the first state, which a
+    // masked layer joins to the node's outputs.
+    let per_sample: &[i64] = if is_batch_first(node) { &[-1, 1, 1] } else { &[-1, 1] };
+    for join in graph.nodes[index..].iter_mut().filter(|node| node.op_type == "Concat") {
+        join.inputs
+            .iter_mut()
+            .take(1)
+            .filter(|input| **input == start)
+            .for_each(|input| *input = state.into());
+    }
+    let [shape, counts, has_steps] = ["shape", "counts", "has_steps"].map(|name| names.fresh(name));
+    graph.nodes.extend([
+        Node::new("Constant", &[], &[&shape]).with("value", &Tensor::new(&[per_sample.len()], per_sample)?),
+        Node::new("Reshape", &[&lengths, &shape], &[&counts]),
+        Node::new("Cast", &[&counts], &[&has_steps]).with("to", i64::from(DType::Bool.onnx_code())),
+        Node::new("Where", &[&has_steps, &last, state], &[next]),
+    ]);
+    Ok(start)
+}
+
+fn is_batch_first(node: &Node) -> bool {
+    node.attribute("layout").is_some_and(|layout| layout.i == Some(1))
 }
 
 fn is_zeros(graph: &Graph, name: &str) -> bool {

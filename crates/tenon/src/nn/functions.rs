@@ -100,6 +100,10 @@ impl Symbol {
         less = "Less",
         /// `self > other`
         greater = "Greater",
+        /// `self <= other`
+        less_or_equal = "LessOrEqual",
+        /// `self >= other`
+        greater_or_equal = "GreaterOrEqual",
     }
 
     one_node! { unary:

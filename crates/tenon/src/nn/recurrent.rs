@@ -214,9 +214,9 @@ fn rows(f: &Fragment, x: Local, indices: Local) -> Result<Local> {
 struct Gaps {
     /// The steps that count, and then the others.
     order: Local,
-    /// How many count, but at least 1, since runtimes differ on none.
+    /// How many count.
     lengths: Local,
-    /// Whether any counts, as `[batch, 1]`.
+    /// Whether any counts, as `[batch, 1]`. Where none does, the node would give zeros for the state.
     has_steps: Local,
     /// For each step, the number from 1 of the latest that counted, or 0: going forwards, and backwards.
     latest: [Local; 2],
@@ -234,7 +234,7 @@ impl Gaps {
         let before = f.op("Sub", &[kept, counts]);
         Ok(Self {
             order: f.node("ScatterElements", &[place, place, step], [("axis", 1.into())]),
-            lengths: f.cast(f.along("Squeeze", f.op("Max", &[total, one]), &[1])?, DType::I32),
+            lengths: f.cast(f.along("Squeeze", total, &[1])?, DType::I32),
             has_steps: f.op("Greater", &[total, zero]),
             latest: [
                 kept,
