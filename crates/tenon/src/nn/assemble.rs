@@ -143,7 +143,8 @@ impl Writer {
     fn write(&mut self, call: &Call) -> Result<()> {
         let Some(body) = &call.body else { return Ok(()) };
         let mut written = self.layers.remove(&address(&call.layer)).unwrap_or_default();
-        ensure!(body.opset("") == Some(self.opset), Unsupported, "its opset is not {}", self.opset);
+        let is_current = body.opset("") == Some(self.opset);
+        let body = &if is_current { body.clone() } else { Model(body.clone()).with_opset(self.opset)?.0 };
         let (mut graph, ports) = (body.graph().clone(), body.inputs());
         let mut renames: HashMap<String, String> = HashMap::new();
         renames.extend(
