@@ -22,7 +22,7 @@ pub struct Source(Origin);
 
 #[derive(Clone)]
 enum Origin {
-    Splits(Splits),
+    Splits(Arc<Splits>),
     Batches(Arc<MakeBatches>),
 }
 
@@ -71,7 +71,7 @@ impl Source {
 
 impl From<Splits> for Source {
     fn from(splits: Splits) -> Self {
-        Self(Origin::Splits(splits))
+        Self(Origin::Splits(splits.into()))
     }
 }
 

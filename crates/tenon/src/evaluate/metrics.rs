@@ -193,7 +193,7 @@ mod tests {
             ([0.0, 2.0, 1.0], 1),
             ([5.0, 0.0, 0.0], 0),
         ];
-        rows.iter().for_each(|(scores, label)| drop(tally.add(scores, *label)));
+        assert_eq!(rows.map(|(scores, label)| tally.add(&scores, label)), [true, true, false, true, true]);
         let accuracy = tally.finish(true).unwrap();
         assert_eq!((accuracy.top1, accuracy.top5, accuracy.balanced), (0.8, 1.0, 0.75));
         assert_eq!(accuracy.miou, Some((0.75 + 0.5) / 2.0));

@@ -98,7 +98,17 @@ pub fn finetune(
     let started = Instant::now();
     let before = setup.measure(&setup.intake.model, 0, watch)?;
     let loss_before = choice::loss(&before.training);
-    let (model, standing) = setup.fit_head(before, watch)?;
+    let fitted = setup.fit_head(&before, watch)?;
+    let knows_classes =
+        !before.training.outcomes.is_empty() && !evaluate::is_near_chance(&before.training.evaluation);
+    if fitted.is_none() && knows_classes && options.lr.is_none() && setup.plan.epochs > 0 {
+        setup.plan.lr = rate::for_known_classes(setup.plan.lr);
+        let lr = setup.plan.lr;
+        watch(Event::Note(&format!(
+            "the model knows these classes already, so the rate is lowered to {lr:e}"
+        )))?;
+    }
+    let (model, standing) = fitted.unwrap_or_else(|| (setup.intake.model.clone(), before));
     if options.augment.is_none() && setup.flips_mislead(&model, &standing, watch)? {
         watch(Event::Note(
             "mirrored pictures score clearly worse, so flips are left out (`--augment` overrules this)",
@@ -149,13 +159,13 @@ impl Setup {
         })
     }
 
-    /// The model to start from: with its head fitted, unless that is no better.
-    fn fit_head(&self, before: Standing, watch: Watch) -> Result<(tenon_model::Model, Standing)> {
+    /// The model with its head fitted, unless that is no better.
+    fn fit_head(&self, before: &Standing, watch: Watch) -> Result<Option<(tenon_model::Model, Standing)>> {
         let model = &self.intake.model;
         let (head, is_new) = match &self.plan.head {
             HeadPlan::Replaced { head, .. } => (head, true),
             HeadPlan::Kept { head, is_known: false } => (head, false),
-            _ => return Ok((model.clone(), before)),
+            _ => return Ok(None),
         };
         if !is_new && evaluate::is_near_chance(&before.training.evaluation) {
             let advice = evaluate::better_preprocessing(&self.judge, &self.intake, &self.train, watch)?;
@@ -167,7 +177,7 @@ impl Setup {
             .any(|frozen| frozen.name == head.weight);
         if is_frozen || self.judge.scores.positions() > 1 || matches!(self.judge.task, Task::Positions { .. })
         {
-            return Ok((model.clone(), before));
+            return Ok(None);
         }
         let fitted = head::fit(model, &self.judge, &self.train, self.trainer.seed, watch)?;
         let after = self.measure(&fitted, 0, watch)?;
@@ -177,12 +187,12 @@ impl Setup {
             || after.validation.is_some()
                 && choice::loss(after.main()) < REFIT_GAIN * choice::loss(before.main());
         if !has_learnt || !is_new && !was_unfit {
-            return Ok((model.clone(), before));
+            return Ok(None);
         }
         if !is_new {
             watch(Event::Note("the model's own head does poorly on this data, so it was fitted anew"))?;
         }
-        Ok((fitted, after))
+        Ok(Some((fitted, after)))
     }
 
     /// Whether the classes depend on left and right, as digits and arrows do.

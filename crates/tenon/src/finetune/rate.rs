@@ -60,7 +60,7 @@ impl Scales {
         Ok(Self { layers, typical, sensitivity })
     }
 
-    /// The peak learning rate, to two digits.
+    /// The peak learning rate.
     pub(super) fn rate(&self, kind: OptimizerKind, has_batch_norm: bool, batch_size: usize) -> f64 {
         let change = if has_batch_norm { CHANGE_WITH_BATCH_NORM } else { CHANGE_WITHOUT };
         let adam = (change / self.sensitivity.abs()).min(MAX_STEP * self.typical);
@@ -71,7 +71,7 @@ impl Scales {
         } else {
             adam * share.sqrt()
         };
-        format!("{rate:.1e}").parse().unwrap_or(rate)
+        rounded(rate)
     }
 
     /// The share of the rate for each layer of `model` whose weights are smaller than the typical ones.
@@ -84,6 +84,16 @@ impl Scales {
         };
         self.layers.iter().map(share).collect()
     }
+}
+
+/// The rate for a model that has less to learn than to lose.
+pub(super) fn for_known_classes(usual: f64) -> f64 {
+    rounded(usual / 4.0)
+}
+
+/// To two digits.
+fn rounded(rate: f64) -> f64 {
+    format!("{rate:.1e}").parse().unwrap_or(rate)
 }
 
 /// The root mean square of some ten thousand of its elements. A layer that starts at zero has no size to go by.

@@ -1,20 +1,20 @@
 //! Everything that is decided before the first weight changes.
 
-use tenon_data::Broken;
+use tenon_data::{Broken, Dataset};
 use tenon_model::{Model, Parameter};
 use tenon_tensor::{Result, bail};
 
 use super::norms::{self, Norms};
-use super::plan::Plan;
+use super::plan::{HeadPlan, Plan};
 use super::rate::Scales;
 use super::{FinetuneOptions, schedule, targets};
 use crate::data::{Samples, Source};
 use crate::evaluate::{self, Judge};
 use crate::event::{Event, Watch};
 use crate::intake::{Intake, Reader, cycled};
-use crate::task::{Scores, Task};
+use crate::task::{Census, Scores, Task};
 use crate::trainer::select::Selection;
-use crate::{Trainer, TrainerOptions};
+use crate::{Loss, Trainer, TrainerOptions};
 
 const VAL_SPLIT: f64 = 0.1;
 const MAX_VALIDATION_SAMPLES: f64 = 5000.0;
@@ -36,13 +36,19 @@ pub(super) struct Setup {
     pub(super) skipped: Vec<Broken>,
 }
 
-impl Setup {
-    pub(super) fn new(
-        model: &Model,
-        source: &Source,
-        options: &FinetuneOptions,
-        watch: Watch,
-    ) -> Result<Self> {
+/// A model and its data, fitted to each other.
+struct Matched {
+    intake: Intake,
+    task: Task,
+    head: HeadPlan,
+    train: Samples,
+    validation: Option<Samples>,
+    census: Option<Census>,
+    skipped: Vec<Broken>,
+}
+
+impl Matched {
+    fn new(model: &Model, source: &Source, options: &FinetuneOptions, watch: Watch) -> Result<Self> {
         refuse_quantised(model)?;
         let (mut train, mut validation) = source.for_training()?;
         let mut intake = Intake::new(&model.untie()?, &train, &options.image, watch)?;
@@ -52,35 +58,55 @@ impl Setup {
         }
         let scores = Scores::of(&intake, None)?;
         let (mut task, census) = Task::of(&intake, &train, &scores, options.loss.as_ref(), watch)?;
-        let (model, head) = targets::fit_outputs(&intake.model, &scores, &mut task, &train, options.seed)?;
-        intake.model = model;
+        let head;
+        (intake.model, head) = targets::fit_outputs(&intake.model, &scores, &mut task, &train, options.seed)?;
         intake.model = intake.described(&task);
         if let Task::Classes(names, _) = &task {
             train = train.with_classes(names)?;
             validation = validation.map(|samples| samples.with_classes(names)).transpose()?;
         }
         let (train, validation) = split(train, validation, options, watch)?;
-        let classes = class_counts(&task, &train);
-        let scores = Scores::of(&intake, None)?;
-        let loss = options
+        Ok(Self { intake, task, head, train, validation, census, skipped })
+    }
+
+    /// The number of training samples, the batch size, and the steps in an epoch.
+    fn sizes(&self, options: &FinetuneOptions, watch: Watch) -> Result<(usize, usize, usize)> {
+        if let (None, Some(Census { samples, batches, .. })) = (self.train.dataset(), &self.census) {
+            return Ok((*samples, samples.div_ceil(*batches), *batches));
+        }
+        let samples = self.train.dataset().map_or(1, Dataset::len);
+        let batch_size = batch_size(&self.intake, samples, options, watch)?;
+        Ok((samples, batch_size, (samples / batch_size).max(1)))
+    }
+
+    fn judge(&self, classes: &[(String, usize)], options: &FinetuneOptions) -> Result<Judge> {
+        let (scores, task) = (Scores::of(&self.intake, None)?, self.task.clone());
+        // The task's own cross-entropy knows which target to ignore.
+        let given = options
             .loss
             .clone()
-            .filter(|loss| *loss != crate::Loss::default() || !matches!(task, Task::Positions { .. }));
+            .filter(|loss| *loss != Loss::default() || !matches!(task, Task::Positions { .. }));
         let counts: Vec<_> = classes.iter().map(|&(_, count)| count).collect();
-        let loss = loss.unwrap_or_else(|| task.loss(&scores));
-        let loss = if counts.is_empty() { loss } else { targets::balanced(loss, &counts) };
+        let loss = targets::balanced(given.unwrap_or_else(|| task.loss(&scores)), &counts);
+        Ok(Judge { task, scores, loss: Some(loss), threads: options.threads })
+    }
+}
 
-        let (samples, batch_size, steps) = match (train.dataset(), &census) {
-            (None, Some(census)) => (census.samples, census.samples.div_ceil(census.batches), census.batches),
-            (dataset, _) => {
-                let samples = dataset.map_or(1, |dataset| dataset.len());
-                let batch_size = batch_size(&intake, samples, options, watch)?;
-                (samples, batch_size, (samples / batch_size).max(1))
-            }
-        };
+impl Setup {
+    pub(super) fn new(
+        model: &Model,
+        source: &Source,
+        options: &FinetuneOptions,
+        watch: Watch,
+    ) -> Result<Self> {
+        let matched = Matched::new(model, source, options, watch)?;
+        let classes = class_counts(&matched.task, &matched.train);
+        let (judge, (samples, batch_size, steps)) =
+            (matched.judge(&classes, options)?, matched.sizes(options, watch)?);
+        let Matched { intake, head, train, validation, skipped, .. } = matched;
         let mut trainer = TrainerOptions {
-            loss: loss.clone(),
-            class_axis: Some(scores.class_axis),
+            loss: judge.loss.clone().unwrap_or_default(),
+            class_axis: Some(judge.scores.class_axis),
             freeze: options.freeze.clone(),
             freeze_statistics: batch_size < norms::MIN_BATCH,
             seed: options.seed,
@@ -110,7 +136,7 @@ impl Setup {
                 .map_or(0, |dataset| dataset.len()),
             preprocess: intake.preprocess,
             augment: augment.unwrap_or_default(),
-            loss: loss.clone(),
+            loss: trainer.loss.clone(),
             optimizer: options.optimizer,
             lr,
             epochs,
@@ -131,7 +157,6 @@ impl Setup {
             |samples: &Samples| Reader::new(&intake, samples, evaluate::BATCH_SIZE.min(batch_size.max(4)));
         let (mut train, validation) = (reader(&train), validation.as_ref().map(reader));
         train.counted = Some(samples);
-        let judge = Judge { task, scores, loss: Some(loss), threads: options.threads };
         let mut setup = Self { intake, judge, train, validation, norms, scales, trainer, plan, skipped };
         setup.plan.working_bytes = setup.working_bytes()?;
         Ok(setup)

@@ -58,11 +58,9 @@ pub(super) fn fit_outputs(
 /// `loss`, weighted by the inverse of `counts` if they are skewed and it has no weights of its own.
 pub(super) fn balanced(loss: Loss, counts: &[usize]) -> Loss {
     let present = || counts.iter().copied().filter(|&count| count > 0);
+    let is_skewed = present().min().is_some_and(|least| present().any(|count| count >= SKEW * least));
     match loss {
-        Loss::CrossEntropy(settings)
-            if settings.class_weights.is_none()
-                && present().max() >= present().min().map(|least| SKEW * least) =>
-        {
+        Loss::CrossEntropy(settings) if settings.class_weights.is_none() && is_skewed => {
             Loss::CrossEntropy(CrossEntropy { class_weights: Some(inverse(counts)), ..settings })
         }
         other => other,
