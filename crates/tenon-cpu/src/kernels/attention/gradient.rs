@@ -3,13 +3,12 @@
 use tenon_program::ops::{Attention, AttentionSizes};
 use tenon_tensor::Result;
 
-use super::{Head, Packed, Plan, SWALLOWING, carve, exponentiate, room};
+use super::{Head, Packed, Plan, Scores, carve, room};
 use crate::Isa;
 use crate::call::Call;
 use crate::kernels::finish::{Addend, Finish};
 use crate::kernels::gemm::{Matrix, packed_len};
 use crate::kernels::{Choice, Kernel, Site, chosen};
-use crate::simd::{Vector, dispatch};
 use crate::workers::{Shared, Workers, steps};
 
 pub(in crate::kernels) fn gradient(site: &mut Site<'_>, op: Attention) -> Choice {
@@ -56,10 +55,10 @@ impl Kernel for Gradient {
 }
 
 impl Gradient {
-    /// The lengths of a block's weights, their gradient and its part of `dq`, and of a head's `dk` and `dv`.
-    fn buffers(&self) -> [usize; 5] {
+    /// The lengths of a block's weights, their gradient, its notes and its `dq`, and of a head's `dk` and `dv`.
+    fn buffers(&self) -> [usize; 6] {
         let Plan { block, stride, sizes: AttentionSizes { keys, width, value_width, .. }, .. } = self.0;
-        [block * stride, block * stride, block * width, keys * width, keys * value_width]
+        [block * stride, block * stride, 3 * block, block * width, keys * width, keys * value_width]
     }
 
     /// # Safety
@@ -78,7 +77,7 @@ impl Gradient {
         let k_across = Packed::new(isa, k_rows.of(k).transposed(), [width, keys], &mut scratch);
         let v_across = Packed::new(isa, v_rows.of(v).transposed(), [value_width, keys], &mut scratch);
         let k_down = Packed::new(isa, k_rows.of(k), [keys, width], &mut scratch);
-        let [weights, dscores, dq, dk, dv] = self.buffers().map(|len| carve(&mut scratch, len));
+        let [weights, dscores, notes, dq, dk, dv] = self.buffers().map(|len| carve(&mut scratch, len));
         let put = |output: usize, head: Head, tokens: std::ops::Range<usize>, rows: &[f32]| {
             for (token, row) in tokens.zip(rows.chunks(head.width)) {
                 // SAFETY: the caller has these rows alone.
@@ -97,7 +96,7 @@ impl Gradient {
                 let seen = plan.visible_keys(isa, mask, rows);
                 k_across.multiply(q, [rows, width, seen], (weights, plan.stride), fresh);
                 v_across.multiply(dy, [rows, value_width, seen], (dscores, plan.stride), fresh);
-                dispatch!(isa, through_softmax(plan, [weights, dscores], [rows, seen], mask));
+                Scores { plan, rows, seen, mask }.pass_back(isa, [weights, dscores], notes);
 
                 let [weights, dscores] = [&*weights, &*dscores].map(|data| Matrix::rows(data, plan.stride));
                 k_down.multiply(dscores, [rows, seen, width], (dq, width), fresh);
@@ -113,36 +112,5 @@ impl Gradient {
         }
         put(1, k_rows, 0..keys, dk);
         put(2, v_rows, 0..keys, dv);
-    }
-}
-
-/// Turns a block's products into weights, and the weights' gradient into the products'.
-#[inline(always)]
-fn through_softmax<V: Vector>(
-    plan: &Plan,
-    [scores, gradients]: [&mut [f32]; 2],
-    [rows, seen]: [usize; 2],
-    mask: Option<Matrix<'_>>,
-) {
-    let both = scores.chunks_mut(plan.stride).zip(gradients.chunks_mut(plan.stride));
-    let padded = seen.next_multiple_of(V::LANES);
-    for (row, (weights, gradients)) in both.take(rows).enumerate() {
-        gradients[seen..padded].fill(0.0);
-        let (gain, largest) =
-            exponentiate::<V>(plan.op, weights, seen, mask.map(|mask| mask.from(row, 0).data));
-        let mut shared = V::zero();
-        for (weights, gradients) in
-            weights[..padded].chunks_exact(V::LANES).zip(gradients.chunks_exact(V::LANES))
-        {
-            shared = V::load(weights).mul_add(V::load(gradients), shared);
-        }
-        let shared = V::splat(shared.sum() * gain);
-        let scale = V::splat(if largest <= SWALLOWING { 0.0 } else { plan.op.scale.0 as f32 });
-        let pairs = weights[..padded].chunks_exact_mut(V::LANES).zip(gradients.chunks_exact_mut(V::LANES));
-        for (weights, gradients) in pairs {
-            let weight = V::load(weights) * V::splat(gain);
-            weight.store(weights);
-            ((V::load(gradients) - shared) * scale * weight).store(gradients);
-        }
     }
 }

@@ -3,6 +3,7 @@
 //! A task packs one head's keys and values, and reads the queries where they lie.
 
 mod gradient;
+mod weights;
 
 use std::ops::Range;
 
@@ -11,13 +12,14 @@ use tenon_program::ops::{Attention, AttentionSizes};
 use tenon_tensor::shape::broadcast_strides;
 use tenon_tensor::{Result, TensorType};
 
+use self::weights::Scores;
 use super::finish::Finish;
 use super::gemm::{Matrix, Product, TILE_ROWS, pack, packed_len};
 use super::{Choice, Kernel, Site, chosen};
 use crate::Isa;
 use crate::call::Call;
 use crate::isa::l2_floats;
-use crate::simd::{MAX_LANES, Vector, dispatch, math};
+use crate::simd::MAX_LANES;
 use crate::workers::{Shared, Workers, share, steps};
 
 const SWALLOWING: f32 = Attention::SWALLOWING as f32;
@@ -145,45 +147,6 @@ impl<'a> Packed<'a> {
     }
 }
 
-/// Turns the first `len` products of a query into its weights times some factor, and pads them with zeros to
-/// whole vectors. Gives the inverse of that factor, and the largest score.
-#[inline(always)]
-fn exponentiate<V: Vector>(op: Attention, row: &mut [f32], len: usize, mask: Option<&[f32]>) -> (f32, f32) {
-    let (scale, whole) = (V::splat(op.scale.0 as f32), len - len % V::LANES);
-    let (row, mask) = (&mut row[..len.next_multiple_of(V::LANES)], mask.map_or(&[][..], |mask| &mask[..len]));
-    let mut largest = V::splat(f32::NEG_INFINITY);
-    let mut biases = mask.chunks_exact(V::LANES);
-    for products in row[..whole].chunks_exact_mut(V::LANES) {
-        let bias = if let Some(bias) = biases.next() { V::load(bias) } else { V::zero() };
-        let scores = V::load(products).mul_add(scale, bias);
-        scores.store(products);
-        largest = scores.max(largest);
-    }
-    if whole < len {
-        let is_real = V::zero().less(V::load(&[1.0; MAX_LANES][..len - whole]));
-        let scores = V::load(&row[whole..len]).mul_add(scale, V::load(biases.remainder()));
-        let scores = V::select(is_real, scores, V::splat(f32::NEG_INFINITY));
-        scores.store(&mut row[whole..]);
-        largest = scores.max(largest);
-    }
-    for _ in 0..V::LANES.ilog2() {
-        let (low, high) = largest.interleave(largest);
-        largest = low.max(high);
-    }
-    let top = largest.to_array(0.0)[0];
-    if op.zero_if_blind {
-        largest = largest.max(V::splat(f32::MIN));
-    }
-    let mut sum = V::zero();
-    for scores in row.chunks_exact_mut(V::LANES) {
-        let powers = math::exp(V::load(scores) - largest);
-        powers.store(scores);
-        sum = sum + powers;
-    }
-    let sum = sum.sum();
-    (if sum == 0.0 { 0.0 } else { sum.recip() }, top)
-}
-
 pub(super) fn forward(site: &mut Site<'_>, op: Attention) -> Choice {
     let (plan, isa) = (Plan::new(op, &site.inputs(), 8), site.isa());
     let AttentionSizes { batch, queries, keys, heads, width, value_width, .. } = plan.sizes;
@@ -234,7 +197,7 @@ impl Kernel for Forward {
                     (scores, plan.stride),
                     Finish::default(),
                 );
-                dispatch!(isa, weigh(plan, scores, seen, mask, &mut gains[..rows]));
+                Scores { plan, rows, seen, mask }.weigh(isa, scores, gains);
                 let weights = Matrix::rows(scores, plan.stride);
                 v.multiply(weights, [rows, seen, value_width], (sums, value_width), Finish::default());
                 for ((query, sums), gain) in block.zip(sums.chunks(value_width)).zip(&*gains) {
@@ -245,19 +208,5 @@ impl Kernel for Forward {
             }
         });
         Ok(())
-    }
-}
-
-/// Turns a block's products into weights, but for a gain that is cheaper to apply to the results.
-#[inline(always)]
-fn weigh<V: Vector>(
-    plan: &Plan,
-    scores: &mut [f32],
-    seen: usize,
-    mask: Option<Matrix<'_>>,
-    gains: &mut [f32],
-) {
-    for (row, (scores, gain)) in scores.chunks_mut(plan.stride).zip(gains).enumerate() {
-        *gain = exponentiate::<V>(plan.op, scores, seen, mask.map(|mask| mask.from(row, 0).data)).0;
     }
 }

@@ -78,12 +78,19 @@ impl Plan {
         self.op.cell.gates() * packed_len(self.isa, self.hidden, self.hidden)
     }
 
-    /// Packs each gate's square by itself.
+    /// Packs a panel of units of each gate in turn, which is the order that blocks read and prefetch them in.
     fn pack(&self, weights: &[f32], to: &mut [f32], workers: &mut Workers<'_>) {
-        let (isa, n) = (self.isa, self.hidden);
-        workers.chunks(to, packed_len(isa, n, n), |gate, to, _| {
-            let square = Matrix::rows(&weights[gate * n * n..], n);
-            pack(isa, if self.is_forward { square.transposed() } else { square }, 0..n, n, n, to);
+        let (isa, n, panel) = (self.isa, self.hidden, self.isa.panel());
+        workers.chunks(to, self.op.cell.gates() * n * panel, |index, to, _| {
+            let units = panel.min(n - index * panel);
+            for (square, to) in weights.chunks(n * n).zip(to.chunks_mut(packed_len(isa, n, units))) {
+                let square = if self.is_forward {
+                    Matrix::rows(square, n).transposed()
+                } else {
+                    Matrix::rows(square, n)
+                };
+                pack(isa, square.from(0, index * panel), 0..n, n, units, to);
+            }
         });
     }
 
@@ -110,8 +117,8 @@ impl Plan {
         out: &mut [f32],
         finish: Finish<'_>,
     ) {
-        let b = &weights
-            [gate * packed_len(self.isa, self.hidden, self.hidden) + block.units.start * self.hidden..];
+        let start = self.op.cell.gates() * self.hidden * block.units.start;
+        let b = &weights[start + gate * packed_len(self.isa, self.hidden, block.units.len())..];
         let product =
             Product { a: left, b, rows: block.samples.len(), depth: self.hidden, columns: block.units.len() };
         product.write(self.isa, out, self.isa.panel(), finish);
