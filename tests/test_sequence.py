@@ -3,11 +3,12 @@
 import itertools
 
 import numpy as np
+import onnx
 import onnxruntime as ort
 import pytest
-from onnx import helper
 
 import tenon
+from support import Graph, assert_close, run, run_onnxruntime
 
 RNG = np.random.default_rng(0)
 
@@ -141,21 +142,14 @@ GROUPED = [
 
 
 def build(op, inputs, outputs, opset, attributes):
-    names = ["" if value is None else f"x{index}" for index, value in enumerate(inputs)]
-    feeds = {name: np.asarray(value) for name, value in zip(names, inputs, strict=True) if name}
+    g = Graph(opset)
+    feeds = {f"x{index}": np.asarray(value) for index, value in enumerate(inputs) if value is not None}
+    ports = {name: g.input(name, value.shape, value.dtype) for name, value in feeds.items()}
     outputs = [f"y{index}" for index in range(outputs)] if isinstance(outputs, int) else outputs
+    names = [ports.get(f"x{index}", "") for index in range(len(inputs))]
     domain = "com.microsoft" if op.startswith("ms.") else ""
-    ports = [
-        helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(value.dtype), value.shape)
-        for name, value in feeds.items()
-    ]
-    node = helper.make_node(op.removeprefix("ms."), names, outputs, domain=domain, **attributes)
-    results = [helper.make_empty_tensor_value_info(name) for name in outputs if name]
-    opsets = [helper.make_opsetid("", opset), helper.make_opsetid("com.microsoft", 1)]
-    model = helper.make_model(
-        helper.make_graph([node], op, ports, results), opset_imports=opsets, ir_version=10
-    )
-    return model.SerializeToString(), feeds
+    g(op.removeprefix("ms."), *names, out=outputs, domain=domain, **attributes)
+    return g.proto(*filter(None, outputs)).SerializeToString(), feeds
 
 
 @pytest.mark.parametrize(
@@ -164,8 +158,8 @@ def build(op, inputs, outputs, opset, attributes):
 )
 def test_a_node_matches_onnx_runtime(op, inputs, outputs, opset, attributes):
     model, feeds = build(op, inputs, outputs, opset, attributes)
-    expected = ort.InferenceSession(model).run(None, feeds)
-    for got, wanted in zip(tenon.Session(tenon.load(model)).run(None, feeds), expected, strict=True):
+    expected = run_onnxruntime(model, feeds)
+    for got, wanted in zip(run(tenon.load(model), feeds), expected, strict=True):
         np.testing.assert_allclose(got, wanted, rtol=1e-4, atol=2e-5, strict=True)
 
 
@@ -175,5 +169,59 @@ def test_bias_softmax_spreads_its_bias(inner, shape):
     x, bias = normal(2, 3, 4), normal(*shape)
     model, feeds = build("ms.BiasSoftmax", [x, bias], 1, 17, {"axis": 2, "is_inner_broadcast": inner})
     powers = np.exp(x + bias)
-    [y] = tenon.Session(tenon.load(model)).run(None, feeds)
+    [y] = run(tenon.load(model), feeds)
     np.testing.assert_allclose(y, powers / powers.sum(2, keepdims=True), rtol=1e-5)
+
+
+@pytest.mark.parametrize("per_column", [False, True])
+def test_a_quantised_lstm_is_within_a_step_of_onnx_runtime(per_column):
+    """ONNX Runtime also rounds each state, which lies within ±1, to eight bits. Tenon keeps it exact."""
+    shape = (2, 24) if per_column else (2,)
+    ranges = [
+        RNG.uniform(0.004, 0.008, shape).astype(np.float32),
+        np.full(shape, 3 * (not per_column), np.int8),
+    ]
+    inputs = [normal(5, 3, 4), codes(np.int8, 2, 4, 24), codes(np.int8, 2, 6, 24), normal(2, 48)]
+    attributes = {"hidden_size": 6, "direction": "bidirectional"}
+    model, feeds = build("ms.DynamicQuantizeLSTM", [*inputs, *[None] * 4, *ranges * 2], 3, 17, attributes)
+    expected = run_onnxruntime(model, feeds)
+    for got, wanted in zip(run(tenon.load(model), feeds), expected, strict=True):
+        np.testing.assert_allclose(got, wanted, atol=1 / 255, strict=True)
+
+
+def encoder_layer():
+    """A transformer's layer in small operators, as an old exporter writes it."""
+    g = Graph(opset=13)
+    x, mask = g.input("x", ["batch", 5, 12]), g.input("mask", ["batch", 1, 1, 5])
+
+    def dense(x, inputs=12, outputs=12):
+        return g("Add", g("MatMul", x, g.weight(inputs, outputs)), g.weight(outputs))
+
+    def norm(x):
+        centred = g("Sub", x, g("ReduceMean", x, axes=[-1]))
+        deviation = g("Sqrt", g("Add", g("ReduceMean", g("Pow", centred, 2.0), axes=[-1]), 1e-5))
+        return g("Add", g("Mul", g("Div", centred, deviation), g.weight(12)), g.weight(12))
+
+    def heads(*order):
+        return g("Transpose", g("Reshape", dense(x), [0, 0, 3, 4]), perm=order)
+
+    scores = g("Add", g("Div", g("MatMul", heads(0, 2, 1, 3), heads(0, 2, 3, 1)), 2.0), mask)
+    mixed = g("Transpose", g("MatMul", g("Softmax", scores), heads(0, 2, 1, 3)), perm=[0, 2, 1, 3])
+    x = norm(g("Add", dense(g("Reshape", mixed, [0, 0, 12])), x))
+    wide = dense(x, outputs=20)
+    wide = g("Mul", g("Mul", wide, g("Add", g("Erf", g("Div", wide, 2**0.5)), 1.0)), 0.5)
+    g("Identity", norm(g("Add", dense(wide, inputs=20), x)))
+    return g.proto().SerializeToString()
+
+
+def test_a_layer_matches_before_and_after_onnx_runtime_has_optimised_it(tmp_path):
+    source, options = encoder_layer(), ort.SessionOptions()
+    options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
+    options.optimized_model_filepath = path = str(tmp_path / "optimised.onnx")
+    ort.InferenceSession(source, options)
+    assert {"BiasGelu", "FusedMatMul"} <= {node.op_type for node in onnx.load(path).graph.node}
+    # The second sample is masked all over.
+    hidden = np.array([[0, 0, 0, 1, 1], [1, 1, 1, 1, 1]], np.float32).reshape(2, 1, 1, 5)
+    feeds = {"x": X, "mask": hidden * np.finfo(np.float32).min}
+    for model in (source, path):
+        assert_close(run(tenon.load(model), feeds)[0], run_onnxruntime(source, feeds)[0])

@@ -55,9 +55,3 @@ fn fused_matmul<'g>(node: &Node<'g>) -> Result<Value<'g>> {
     let product = operand(0, "transBatchA", "transA")?.matmul(operand(1, "transBatchB", "transB")?)?;
     product.mul(node.float_or("alpha", 1.0))
 }
-
-/// What integers stand for, where the scale and the zero point broadcast to them.
-pub(super) fn dequantised<'g>(x: Value<'g>, scale: Value<'g>, zero: Option<Value<'g>>) -> Result<Value<'g>> {
-    let x = x.cast(scale.dtype())?;
-    zero.map_or(Ok(x), |zero| x.sub(zero.cast(scale.dtype())?))?.mul(scale)
-}

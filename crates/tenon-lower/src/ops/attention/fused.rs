@@ -5,7 +5,7 @@ use tenon_tensor::{DType, Result, bail, ensure};
 
 use super::{Heads, after_cache, head_count, join_heads, per_sample, split_heads, swap_heads, token_major};
 use crate::node::{Node, sizes};
-use crate::ops::transformer::dequantised;
+use crate::ops::quantize::Quantized;
 
 /// What hides keys from queries.
 struct Masks<'g> {
@@ -89,8 +89,11 @@ pub(super) fn attention<'g>(node: &Node<'g>) -> Result<Vec<Value<'g>>> {
 }
 
 pub(super) fn quantised_attention<'g>(node: &Node<'g>) -> Result<Vec<Value<'g>>> {
-    let x = dequantised(node.input(0)?, node.input(3)?, node.optional(6)?)?;
-    let weights = dequantised(node.input(1)?, node.input(4)?, node.optional(7)?)?;
+    let read = |codes, scale, zero| {
+        Quantized::new(node.input(codes)?, Some(node.input(scale)?), node.optional(zero)?)
+    };
+    let (x, weights) = (read(0, 3, 6)?.real()?, read(1, 4, 7)?);
+    let weights = weights.steps()?.mul(weights.scale)?;
     packed_attention(
         node,
         x.matmul(weights)?.add(node.input(2)?)?,

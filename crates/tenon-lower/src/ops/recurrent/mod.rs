@@ -45,7 +45,7 @@ fn plain<'g>(node: &Node<'g>, cell: Cell) -> Result<Vec<Value<'g>>> {
     recurrent(node, cell, [node.input(0)?, node.input(1)?, node.input(2)?])
 }
 
-/// Its weights are transposed codes. The activations stay floats, where ONNX Runtime rounds them to 8 bits.
+/// Its weights are transposed codes. Its input is rounded to 8 bits; its states stay floats.
 fn quantized_lstm<'g>(node: &Node<'g>) -> Result<Vec<Value<'g>>> {
     let weights = |index, first: usize| {
         let [directions, ..] = node.shape_of::<3>(index)?;
@@ -55,7 +55,8 @@ fn quantized_lstm<'g>(node: &Node<'g>) -> Result<Vec<Value<'g>>> {
             Quantized::new(node.input(index)?, Some(parameter(first)?), Some(parameter(first + 1)?))?;
         weights.steps()?.mul(weights.scale)?.transpose(&[0, 2, 1])
     };
-    recurrent(node, Cell::Lstm, [node.input(0)?, weights(1, 8)?, weights(2, 10)?])
+    let x = Quantized::dynamically(node.input(0)?)?.real()?;
+    recurrent(node, Cell::Lstm, [x, weights(1, 8)?, weights(2, 10)?])
 }
 
 /// Every step's state, the last one, and the last memory, from the input and the two weights.
