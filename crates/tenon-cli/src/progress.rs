@@ -95,7 +95,7 @@ impl Reporter {
         }
     }
 
-    /// As in `640/1,792, loss 0.712, 98.1 images/s, 30.0 s left`. In training, the time is for all the epochs.
+    /// As in `640/1,792, loss 0.712, 98.1 images/s, 30 s left`. In training, the time is for all the epochs.
     fn details(&self, Progress { stage, done, total, loss, .. }: Progress, elapsed: Duration) -> String {
         let speed = Some(done as f64 / elapsed.as_secs_f64()).filter(|speed| speed.is_normal());
         let passes = if let Stage::Training { epoch, epochs } = stage { epochs - epoch + 1 } else { 1 };
@@ -107,7 +107,7 @@ impl Reporter {
             speed.map(|speed| format!("{} {}/s", three_digits(speed), self.noun)),
             left.and_then(|left| Duration::try_from_secs_f64(left.ceil()).ok())
                 .filter(|left| !left.is_zero())
-                .map(|left| format!("{} left", duration(left))),
+                .map(time_left),
         ];
         parts.into_iter().flatten().collect::<Vec<_>>().join(", ")
     }
@@ -116,6 +116,14 @@ impl Reporter {
 impl Drop for Reporter {
     fn drop(&mut self) {
         self.bar.iter().for_each(ProgressBar::finish_and_clear);
+    }
+}
+
+fn time_left(left: Duration) -> String {
+    if left.as_secs() < 60 {
+        format!("{} s left", left.as_secs())
+    } else {
+        format!("{} left", duration(left))
     }
 }
 
