@@ -12,6 +12,7 @@ from tenon._errors import Error
 
 Array: TypeAlias = NDArray[Any]
 Feeds: TypeAlias = Mapping[str, Any] | ArrayLike
+Targets: TypeAlias = Mapping[str, ArrayLike] | ArrayLike
 
 
 @functools.cache

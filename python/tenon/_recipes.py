@@ -7,10 +7,9 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from tenon import _native
-from tenon._arrays import Feeds
+from tenon._arrays import Feeds, Targets
 from tenon._errors import check_device, check_memory, expect, guarded, names
 from tenon._model import Model, native
 from tenon._sources import ImageOptions, Path, image_options, source
@@ -20,7 +19,7 @@ from tenon.losses import CrossEntropy
 if TYPE_CHECKING:
     from typing_extensions import Unpack
 
-Data: TypeAlias = Path | Dataset | Iterable[tuple[Feeds, ArrayLike]]
+Data: TypeAlias = Path | Dataset | Iterable[tuple[Feeds, Targets]]
 
 
 @guarded

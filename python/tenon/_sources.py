@@ -40,16 +40,16 @@ def image_options(given: ImageOptions) -> dict[str, object]:
     return options
 
 
-def source(data: object) -> object:
+def source(data: object, argument: str = "data") -> object:
     """A path, a native dataset, or batches that can be iterated again and again."""
     if isinstance(data, str | os.PathLike):
         return os.fsdecode(data)
     if isinstance(dataset := getattr(data, "_native", None), _native.Dataset):
         return dataset
-    expect(data, Iterable, "data", "a path, a dataset or batches")
+    expect(data, Iterable, argument, "a path, a dataset or batches")
     if isinstance(data, Iterator | Mapping | np.ndarray):
         raise Error(
-            f"`data` is of type {type(data).__name__}, which can't give batches again and again\n"
+            f"`{argument}` is of type {type(data).__name__}, which can't give batches again and again\n"
             "  help: give a list of (feeds, targets), or an object whose __iter__ starts afresh"
         )
     return data

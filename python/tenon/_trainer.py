@@ -3,22 +3,25 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Iterable, Mapping
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from numpy.typing import ArrayLike
 
 from tenon import _native
-from tenon._arrays import Array, Feeds
-from tenon._errors import check_device, check_memory, expect, guarded, names
+from tenon._arrays import Array, Feeds, Targets
+from tenon._errors import Error, check_device, check_memory, expect, guarded, names
 from tenon._model import Model, native
 from tenon._recipes import Data, loss_options
 from tenon._sources import ImageOptions, image_options, source
 from tenon.losses import CrossEntropy
-from tenon.optim import SGD, Adam, AdamW
+from tenon.optim import SGD, Adam, AdamW, Cosine, Linear, StepDecay
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
+
+Loss: TypeAlias = str | CrossEntropy
+Callback: TypeAlias = Callable[["Trainer", dict[str, Any]], object]
 
 _DEFAULT_OPTIMIZER = SGD(lr=0.01, momentum=0.9)
 
@@ -33,6 +36,7 @@ class Trainer:
         model: What to start from. It is not changed.
         loss: `cross_entropy`, `binary_cross_entropy`, `mse`, `l1`, `dice`, or an object of `tenon.losses`.
             It compares the first output with the targets, and sees through a closing Softmax or Sigmoid.
+            A dict gives a loss to each of some outputs by name, and `None` to none.
         optimizer: An object of `tenon.optim`.
         memory: How much to keep for the backward pass: `full`.
         freeze: What stays as it is: `backbone` for all but the head, or patterns for the names of weights or
@@ -40,9 +44,14 @@ class Trainer:
         seed: What Dropout's random numbers follow from.
         threads: By default, one for each core.
         device: Where to compute: `cpu`.
-        class_axis: The output's axis of classes: by default the last, or axis 1 after a convolution.
+        class_axis: An output's axis of classes: by default the last, or axis 1 after a convolution. It may be
+            a dict by output name.
         also_train: Patterns for constants that are to be trained although they don't look like weights.
         freeze_statistics: Makes every batch norm use its stored statistics, and leave them alone.
+        loss_weights: What each output's loss is multiplied by in their sum, if not 1.
+        schedule: An object of `tenon.optim` that scales `lr` by the number of updates so far.
+        clip_norm: Before an update, the gradients are scaled down together to at most this norm.
+        clip_value: Before an update, and before `clip_norm`, each gradient is cut off at this size.
     """
 
     __module__ = "tenon"
@@ -51,7 +60,7 @@ class Trainer:
     def __init__(
         self,
         model: Model,
-        loss: str | CrossEntropy = "cross_entropy",
+        loss: Loss | Mapping[str, Loss] | None = "cross_entropy",
         optimizer: SGD | Adam = _DEFAULT_OPTIMIZER,
         memory: str = "full",
         freeze: str | Iterable[str] = (),
@@ -59,19 +68,25 @@ class Trainer:
         threads: int | None = None,
         device: str = "cpu",
         *,
-        class_axis: int | None = None,
+        class_axis: int | Mapping[str, int] | None = None,
         also_train: str | Iterable[str] = (),
         freeze_statistics: bool = False,
+        loss_weights: Mapping[str, float] | None = None,
+        schedule: Cosine | Linear | StepDecay | None = None,
+        clip_norm: float | None = None,
+        clip_value: float | None = None,
     ) -> None:
         check_memory(memory)
         check_device(device)
         options = {
-            **loss_options(loss),
+            **_objective_options(loss, {} if loss_weights is None else loss_weights, class_axis),
             **_optimizer_options(optimizer),
+            **({} if schedule is None else _schedule_options(schedule)),
             "freeze": names(freeze, "freeze"),
             "also_train": names(also_train, "also_train"),
             "freeze_statistics": freeze_statistics,
-            "class_axis": class_axis,
+            "clip_norm": clip_norm,
+            "clip_value": clip_value,
             "seed": seed,
             "threads": threads,
         }
@@ -86,7 +101,7 @@ class Trainer:
 
     @property
     def lr(self) -> float:
-        """The learning rate of the updates to come. It can be set."""
+        """The learning rate of the updates to come, before a schedule scales it. It can be set."""
         return self._native.lr()
 
     @lr.setter
@@ -94,36 +109,56 @@ class Trainer:
     def lr(self, lr: float) -> None:
         self._native.set_lr(lr)
 
+    @property
+    def losses(self) -> dict[str, float]:
+        """Each output's loss, before its weight, in the latest step or backward pass."""
+        return dict(self._native.losses())
+
+    @property
+    def passes(self) -> int:
+        """The number of the latest forward pass, from 1. Steps count, and repeats don't."""
+        return self._native.passes()
+
     @guarded
-    def step(self, feeds: Feeds, targets: ArrayLike) -> float:
+    def step(self, feeds: Feeds, targets: Targets) -> float:
         """One whole step on one batch, from zero gradients. It gives the mean loss before the update.
 
-        A loss that is not finite is an error, and leaves the weights as they were.
+        With several losses, `targets` is a dict by output name, and the result is their weighted sum. A loss
+        that is not finite is an error, and leaves the weights as they were.
         """
         return self._native.step(feeds, targets)
 
     @guarded
-    def forward(self, feeds: Feeds) -> list[Any]:
-        """The model's outputs in training mode. The running statistics follow the batch."""
-        return self._native.forward(feeds)
+    def forward(self, feeds: Feeds, *, repeat: int | None = None) -> list[Any]:
+        """The model's outputs in training mode. The running statistics follow the batch.
+
+        To go back over an earlier pass, give its feeds again, and as `repeat` what `passes` was after it.
+        Dropout then has the same masks, and the running statistics stay as they are.
+        """
+        if isinstance(repeat, bool):
+            raise Error("`repeat` is the number of a pass\n  help: give what `passes` was after it")
+        return self._native.forward(feeds, repeat)
 
     @guarded
     def backward(
         self,
-        targets: ArrayLike | None = None,
+        targets: Targets | None = None,
         output_grads: Mapping[str, ArrayLike] | None = None,
         wrt: Iterable[str] = (),
+        *,
+        accumulate: bool = True,
     ) -> dict[str, Array]:
         """The backward pass of the latest `forward`, from the loss, the gradients of outputs, or both.
 
-        It adds to the parameters' gradients. It gives, from this pass alone, those of the inputs and
-        parameters that `wrt` names.
+        It adds to the parameters' gradients, unless `accumulate` is false. It gives, from this pass alone,
+        those of the inputs and parameters that `wrt` names. An output in `output_grads` needs no targets.
         """
-        return self._native.backward(targets, {} if output_grads is None else output_grads, names(wrt, "wrt"))
+        given = {} if output_grads is None else output_grads
+        return self._native.backward(targets, given, names(wrt, "wrt"), accumulate)
 
     @guarded
     def update(self) -> None:
-        """Changes the weights by the gradients so far, which stay until `zero_grad`."""
+        """Changes the weights by the gradients so far, which stay, unclipped, until `zero_grad`."""
         self._native.update()
 
     @guarded
@@ -139,21 +174,56 @@ class Trainer:
         *,
         batch_size: int = 32,
         augment: str = "none",
+        validation: Data | None = None,
+        patience: int | None = None,
+        callbacks: Callback | Iterable[Callback] = (),
+        step_callbacks: Callback | Iterable[Callback] = (),
         **image: Unpack[ImageOptions],
     ) -> list[dict[str, Any]]:
-        """Takes a `step` for each batch of `data`, at the learning rate as it is. A dataset is shuffled.
+        """Takes a `step` for each batch of `data`. A dataset is shuffled.
 
-        For each epoch it gives `epoch`, `loss`, `seconds`, and `validation` where the data has such a part.
-        The arguments are those of `tenon.finetune`.
+        For each epoch it gives `epoch`, `loss`, `seconds` and `validation`, and `losses` for a dict of them.
+        The other arguments are those of `tenon.finetune`.
+
+        Args:
+            validation: What to evaluate on after each epoch, in place of the data's own validation part.
+            patience: Stops after so many epochs in a row with no new lowest validation loss. However the run
+                ends, short of an exception, it leaves the weights of the best epoch.
+            callbacks: Each is called after an epoch, with the trainer and the epoch's figures. It may use the
+                trainer in any way, and `stop` it.
+            step_callbacks: The same after each step, with `epoch`, `step`, `loss`, `losses` and `lr`.
         """
+        after_epoch, after_step = _listed(callbacks, "callbacks"), _listed(step_callbacks, "step_callbacks")
+        history: list[dict[str, Any]] = []
+
+        def on_epoch(figures: str) -> None:
+            history.append(json.loads(figures))
+            for callback in after_epoch:
+                callback(self, history[-1])
+
+        def on_step(epoch: int, step: int, loss: float, lr: float) -> None:
+            figures = {"epoch": epoch, "step": step, "loss": loss, "losses": self.losses, "lr": lr}
+            for callback in after_step:
+                callback(self, figures)
+
         options = image_options(image) | {"epochs": epochs, "batch_size": batch_size, "augment": augment}
-        return [json.loads(epoch) for epoch in self._native.fit(source(data), options)]
+        options["patience"] = patience
+        held_out = None if validation is None else source(validation, "validation")
+        self._native.fit(source(data), held_out, options, on_step if after_step else None, on_epoch)
+        return history
+
+    def stop(self) -> None:
+        """Makes `fit` take no further step. An epoch that is cut short is still validated and reported."""
+        self._native.stop()
 
     @guarded
     def evaluate(
         self, data: Data, *, batch_size: int | None = None, **image: Unpack[ImageOptions]
     ) -> dict[str, Any]:
-        """`tenon.evaluate` for the weights as they are now, with the trainer's loss."""
+        """`tenon.evaluate` for the weights as they are now, with the trainer's loss.
+
+        With a dict of losses, `loss` is their weighted sum and `outputs` holds each output's own figures.
+        """
         options = image_options(image) | {"batch_size": batch_size}
         return dict(json.loads(self._native.evaluate(source(data), options)))
 
@@ -165,3 +235,27 @@ def _optimizer_options(optimizer: SGD | Adam) -> dict[str, object]:
     expect(optimizer, (SGD, Adam), "optimizer", "an object of tenon.optim")
     kind = next(kind for kind in (AdamW, Adam, SGD) if isinstance(optimizer, kind))
     return vars(optimizer) | {"optimizer": kind.__name__.lower()}
+
+
+def _schedule_options(schedule: Cosine | Linear | StepDecay) -> dict[str, object]:
+    kinds = (Cosine, Linear, StepDecay)
+    expect(schedule, kinds, "schedule", "Cosine, Linear or StepDecay of tenon.optim")
+    return vars(schedule) | {"schedule": next(kind.__name__ for kind in kinds if isinstance(schedule, kind))}
+
+
+def _objective_options(
+    loss: Loss | Mapping[str, Loss] | None, weights: Mapping[str, float], axis: int | Mapping[str, int] | None
+) -> dict[str, object]:
+    expect(weights, Mapping, "loss_weights", "a dict by output name")
+    options: dict[str, object] = {"loss_weights": list(weights.items())}
+    options |= {"class_axes": list(axis.items())} if isinstance(axis, Mapping) else {"class_axis": axis}
+    if loss is None or isinstance(loss, Mapping):
+        return options | {"losses": [(output, loss_options(own)) for output, own in (loss or {}).items()]}
+    return options | loss_options(loss)
+
+
+def _listed(callbacks: Callback | Iterable[Callback], argument: str) -> list[Callback]:
+    listed = list(callbacks) if isinstance(callbacks, Iterable) else [callbacks]
+    if not all(map(callable, listed)):
+        raise Error(f"`{argument}` must be functions of the trainer and a dict of figures")
+    return listed

@@ -1,13 +1,14 @@
-"""Optimisers. Each has the settings and defaults of PyTorch's of the same name, and computes what it does.
+"""Optimisers, with the settings, defaults and results of PyTorch's, and schedules for their learning rates.
 
 They hold settings only. Their state belongs to the trainer, and `trainer.lr` changes the rate as it trains.
+A schedule counts updates, not epochs, and scales `trainer.lr` without changing it.
 """
 
 import dataclasses as _dataclasses
 
 from tenon._errors import guarded_init as _guarded_init
 
-__all__ = ["SGD", "Adam", "AdamW"]
+__all__ = ["SGD", "Adam", "AdamW", "Cosine", "Linear", "StepDecay"]
 
 
 @_guarded_init
@@ -39,3 +40,31 @@ class AdamW(Adam):
     """Adam with decoupled weight decay."""
 
     weight_decay: float = 1e-2
+
+
+@_guarded_init
+@_dataclasses.dataclass(frozen=True)
+class _Decay:
+    steps: int
+    """The updates, those of the warm-up among them, after which the rate stays at its floor."""
+    warmup: int = 0
+    """The updates of the rise. The last of them gets the whole rate."""
+    floor: float = 0.0
+    """The share of the rate that it ends at."""
+
+
+class Cosine(_Decay):
+    """A straight rise over `warmup` updates, then half a cosine down to `floor` after `steps` in all."""
+
+
+class Linear(_Decay):
+    """A straight rise over `warmup` updates, then a straight fall to `floor` after `steps` in all."""
+
+
+@_guarded_init
+@_dataclasses.dataclass(frozen=True)
+class StepDecay:
+    """Multiplies the rate by `factor` after each run of `every` updates."""
+
+    every: int
+    factor: float = 0.1

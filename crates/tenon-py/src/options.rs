@@ -5,7 +5,7 @@ use std::str::FromStr;
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
 use tenon::data::{LoaderOptions, parse_size};
-use tenon::optim::{Adam, Optimizer, Sgd};
+use tenon::optim::{Adam, Optimizer, Schedule, Sgd};
 use tenon::{EvaluateOptions, FinetuneOptions, FitOptions, ImageOptions, Loss, TrainerOptions};
 use tenon_tensor::error;
 
@@ -37,6 +37,10 @@ impl<'py> Keywords<'py> {
         (options.class_axis, options.threads) = (self.get("class_axis")?, self.get("threads")?);
         self.set("freeze", &mut options.freeze)?;
         self.set("also_train", &mut options.also_train)?;
+        (options.losses, options.schedule) = (self.losses()?, self.schedule()?);
+        (options.clip_norm, options.clip_value) = (self.get("clip_norm")?, self.get("clip_value")?);
+        self.set("loss_weights", &mut options.loss_weights)?;
+        self.set("class_axes", &mut options.class_axes)?;
         self.set("freeze_statistics", &mut options.freeze_statistics)?;
         self.set("seed", &mut options.seed)?;
         Ok(options)
@@ -57,6 +61,7 @@ impl<'py> Keywords<'py> {
     pub(crate) fn fit(&self) -> Result<FitOptions> {
         let mut options = FitOptions::default();
         (options.image, options.augment) = (self.image()?, self.parsed("augment")?.unwrap_or_default());
+        options.patience = self.get("patience")?;
         self.set("epochs", &mut options.epochs)?;
         self.set("batch_size", &mut options.batch_size)?;
         Ok(options)
@@ -98,6 +103,28 @@ impl<'py> Keywords<'py> {
             self.set("label_smoothing", &mut settings.label_smoothing)?;
         }
         Ok(loss)
+    }
+
+    fn losses(&self) -> Result<Option<Vec<(String, Loss)>>> {
+        let named: Option<Vec<(String, Bound<'py, PyDict>)>> = self.get("losses")?;
+        let loss = |(output, options)| Ok((output, Self(options).loss()?.unwrap_or_default()));
+        named.map(|named| named.into_iter().map(loss).collect()).transpose()
+    }
+
+    fn schedule(&self) -> Result<Option<Schedule>> {
+        let Some(kind) = self.get::<String>("schedule")? else { return Ok(None) };
+        if kind == "StepDecay" {
+            return Ok(Some(Schedule::StepDecay {
+                every: self.required("every")?,
+                factor: self.required("factor")?,
+            }));
+        }
+        let (steps, warmup, floor) =
+            (self.required("steps")?, self.required("warmup")?, self.required("floor")?);
+        Ok(Some(match kind.as_str() {
+            "Cosine" => Schedule::Cosine { steps, warmup, floor },
+            _ => Schedule::Linear { steps, warmup, floor },
+        }))
     }
 
     fn optimizer(&self) -> Result<Optimizer> {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyIterator, PyList, PyString, PyTuple};
 use tenon::data::Source;
-use tenon::{Event, Feeds, Port, Tensor};
+use tenon::{Event, Feeds, Port, Targets};
 use tenon_tensor::error;
 
 use crate::data::Dataset;
@@ -54,7 +54,7 @@ pub(crate) fn converted<T>(
     })
 }
 
-fn to_batch(batch: &Bound<'_, PyAny>, inputs: &[Port]) -> Result<(Feeds, Tensor)> {
+fn to_batch(batch: &Bound<'_, PyAny>, inputs: &[Port]) -> Result<(Feeds, Targets)> {
     let is_pair = batch.is_instance_of::<PyTuple>() || batch.is_instance_of::<PyList>();
     let pair = batch.extract::<[Bound<'_, PyAny>; 2]>().ok().filter(|_| is_pair);
     let [feeds, targets] = pair.ok_or_else(

@@ -172,7 +172,8 @@ impl Bench {
         let mut trainer = Trainer::new(model, &settings)?;
         self.note_cpu(&trainer.runtime.cpu);
         self.time(started, options, || trainer.step(feeds.clone(), &targets).map(drop))?;
-        let (compiled, _) = trainer.prepare_step(feeds.clone(), &targets)?;
+        let targets = targets.into();
+        let compiled = trainer.prepare_step(feeds.clone(), &targets)?.compiled;
         self.profile(&compiled.executable, options, |times| {
             trainer.timed_step(feeds.clone(), &targets, Some(times)).map(drop)
         })

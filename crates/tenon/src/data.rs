@@ -1,5 +1,6 @@
 //! Datasets, their preprocessing and their batches.
 
+use std::fmt;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -8,13 +9,13 @@ pub use tenon_data::{
     Preset, Resize, Splits, list_pictures, parse_size, read_npy, read_npz, write_grey_png, write_npy,
     write_npz,
 };
-use tenon_tensor::{Result, Tensor};
+use tenon_tensor::Result;
 
-use crate::Feeds;
 use crate::event::{Event, Stage, Watch};
 use crate::intake::Intake;
+use crate::{Feeds, Targets};
 
-type MakeBatches = dyn Fn() -> Result<Box<dyn Iterator<Item = Result<(Feeds, Tensor)>>>> + Send + Sync;
+type MakeBatches = dyn Fn() -> Result<Box<dyn Iterator<Item = Result<(Feeds, Targets)>>>> + Send + Sync;
 
 /// What a model is trained or evaluated on: a [`Dataset`], its [`Splits`], or the caller's own batches.
 #[derive(Clone)]
@@ -40,15 +41,19 @@ impl Source {
     }
 
     /// Batches of feeds and targets, which `start` gives from the beginning each time that it is called.
-    pub fn from_batches<I>(start: impl Fn() -> Result<I> + Send + Sync + 'static) -> Self
+    pub fn from_batches<I, T>(start: impl Fn() -> Result<I> + Send + Sync + 'static) -> Self
     where
-        I: Iterator<Item = Result<(Feeds, Tensor)>> + 'static,
+        I: Iterator<Item = Result<(Feeds, T)>> + 'static,
+        T: Into<Targets> + 'static,
     {
-        Self(Origin::Batches(Arc::new(move || Ok(Box::new(start()?)))))
+        let convert = |batch: Result<(Feeds, T)>| batch.map(|(feeds, targets)| (feeds, targets.into()));
+        Self(Origin::Batches(Arc::new(move || Ok(Box::new(start()?.map(convert))))))
     }
 
-    pub(crate) fn warnings(&self) -> &[String] {
-        if let Origin::Splits(splits) = &self.0 { &splits.warnings } else { &[] }
+    /// Passes on what opening it found amiss.
+    pub(crate) fn warn(&self, watch: Watch) -> Result<()> {
+        let Origin::Splits(splits) = &self.0 else { return Ok(()) };
+        splits.warnings.iter().try_for_each(|warning| watch(Event::Warning(warning)))
     }
 
     /// The part to train on, and the one to validate on. A test part is never either.
@@ -61,11 +66,26 @@ impl Source {
         })
     }
 
+    /// Its validation part, or else the part that it is evaluated on.
+    pub(crate) fn for_validation(&self) -> Result<Samples> {
+        let own = if let Origin::Splits(splits) = &self.0 { splits.validation.clone() } else { None };
+        own.map_or_else(|| self.for_evaluation(), |part| Ok(Samples::Dataset(part)))
+    }
+
     pub(crate) fn for_evaluation(&self) -> Result<Samples> {
         Ok(match &self.0 {
             Origin::Splits(splits) => Samples::Dataset(splits.for_evaluation()?),
             Origin::Batches(start) => Samples::Batches(start.clone()),
         })
+    }
+}
+
+impl fmt::Debug for Source {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.0 {
+            Origin::Splits(splits) => write!(f, "Source({splits:?})"),
+            Origin::Batches(_) => f.write_str("Source(batches)"),
+        }
     }
 }
 

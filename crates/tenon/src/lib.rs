@@ -32,6 +32,7 @@ mod statistics;
 mod summary;
 mod survey;
 mod tap;
+mod targets;
 mod task;
 #[doc(hidden)]
 pub mod text;
@@ -51,7 +52,8 @@ pub use loss::{CrossEntropy, Loss};
 pub use model::{Model, Port};
 pub use session::{Session, SessionOptions};
 pub use summary::{Constant, HeadSummary, Layer, Summary, Training};
+pub use targets::Targets;
 pub use tenon_lower::operators;
 pub use tenon_model::{Dim, ValueType};
 pub use tenon_tensor::{DType, Data, Element, Error, ErrorKind, Nested, Number, Result, Tensor};
-pub use trainer::{Backward, Epoch, FitOptions, Trainer, TrainerOptions};
+pub use trainer::{Backward, Epoch, Fit, FitOptions, Milestone, Trainer, TrainerOptions};

@@ -7,7 +7,7 @@ use tenon_program::{Op, Value};
 use tenon_tensor::shape::resolve_axis;
 use tenon_tensor::{DType, Error, Result, Tensor, bail, ensure};
 
-/// How far a model's first output is from its targets. Each is a mean over the batch.
+/// How far a model's output is from its targets. Each is a mean over the batch.
 ///
 /// A closing Softmax, LogSoftmax or Sigmoid is seen through, so a model may end in one or not.
 #[derive(Clone, Debug, PartialEq)]
@@ -75,7 +75,7 @@ impl Loss {
         class_axis: i64,
     ) -> Result<Lowered<'g>> {
         let ty = output.ty();
-        ensure!(ty.dtype.is_float(), Input, "the model's first output is {ty}, but a loss needs floats"; "cut it at its scores");
+        ensure!(ty.dtype.is_float(), Input, "the output is {ty}, but a loss needs floats"; "cut it at its scores");
         ensure!(targets.dtype() != DType::String, Input, "the targets are strings"; "give class numbers");
         ensure!(!ty.is_empty(), Input, "the batch is empty"; "give at least one sample");
         let mean = |terms: Value<'g>| terms.total()?.div(terms.len() as f64);
@@ -263,9 +263,9 @@ fn dice(batch: Classified<'_>) -> Result<Lowered<'_>> {
     Ok(batch.lowered(scores.total()?.div(classes as f64)?.sub_from(1.0)?))
 }
 
-/// The last axis, or axis 1 where the first output comes from a convolution with its layout unchanged.
-pub(crate) fn default_class_axis(model: &tenon_model::Model) -> i64 {
-    let mut wanted: Vec<&str> = model.outputs().iter().take(1).map(|output| output.name.as_str()).collect();
+/// The last axis, or axis 1 where `output` comes from a convolution with its layout unchanged.
+pub(crate) fn default_class_axis(model: &tenon_model::Model, output: &str) -> i64 {
+    let mut wanted = vec![output];
     for node in model.graph().nodes.iter().rev() {
         if node.outputs.iter().any(|output| wanted.contains(&output.as_str())) {
             match node.op_type.as_str() {

@@ -1,4 +1,6 @@
-//! Optimisers. Each computes what PyTorch's of the same name does.
+//! Optimisers, which compute what PyTorch's of the same names do, and schedules for their learning rates.
+
+use std::f64::consts::PI;
 
 use tenon_program::Value;
 use tenon_program::ops::Update;
@@ -138,5 +140,67 @@ impl Optimizer {
             }
         };
         Tensor::new(&[settings.len()], &settings)
+    }
+}
+
+/// The share of the learning rate that each update gets. With no warm-up, the first gets all of it.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub enum Schedule {
+    /// A straight rise, then half a cosine down.
+    Cosine {
+        /// The updates, those of the warm-up among them, after which it stays at the floor.
+        steps: u64,
+        /// The updates of the rise. The last of them gets the whole rate.
+        warmup: u64,
+        /// The share that it ends at.
+        floor: f64,
+    },
+    /// A straight rise, then a straight fall.
+    Linear {
+        /// The updates, those of the warm-up among them, after which it stays at the floor.
+        steps: u64,
+        /// The updates of the rise. The last of them gets the whole rate.
+        warmup: u64,
+        /// The share that it ends at.
+        floor: f64,
+    },
+    /// A drop at regular intervals.
+    StepDecay {
+        /// The updates between two drops.
+        every: u64,
+        /// What each drop multiplies the rate by.
+        factor: f64,
+    },
+}
+
+impl Schedule {
+    pub(crate) fn check(&self) -> Result<()> {
+        let (name, count, share_name, share) = match *self {
+            Self::Cosine { steps, warmup, floor } | Self::Linear { steps, warmup, floor } => {
+                ensure!(warmup <= steps, Input, "the schedule's warmup is {warmup} of {steps} steps"; "count the warm-up among the steps");
+                ("steps", steps, "floor", floor)
+            }
+            Self::StepDecay { every, factor } => ("every", every, "factor", factor),
+        };
+        ensure!(count > 0, Input, "the schedule's `{name}` is 0"; "give a number of updates");
+        ensure!((0.0..=1.0).contains(&share), Input, "the schedule's `{share_name}` is {share}"; "keep it between 0 and 1");
+        Ok(())
+    }
+
+    /// The share for the update that has so many `earlier` ones.
+    pub(crate) fn share(&self, earlier: u64) -> f64 {
+        let (steps, peak, floor) = match *self {
+            Self::Cosine { steps, warmup, floor } | Self::Linear { steps, warmup, floor } => {
+                (steps, warmup.saturating_sub(1), floor)
+            }
+            Self::StepDecay { every, factor } => return factor.powf((earlier / every) as f64),
+        };
+        if earlier <= peak {
+            return (earlier + 1) as f64 / (peak + 1) as f64;
+        }
+        let gone = ((earlier - peak) as f64 / (steps - peak) as f64).min(1.0);
+        let left = if let Self::Cosine { .. } = self { 0.5 + 0.5 * (PI * gone).cos() } else { 1.0 - gone };
+        floor + (1.0 - floor) * left
     }
 }

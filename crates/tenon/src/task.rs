@@ -64,7 +64,7 @@ impl Scores {
                 .or(class_axis),
             _ => class_axis,
         }
-        .unwrap_or_else(|| loss::default_class_axis(&intake.model));
+        .unwrap_or_else(|| loss::default_class_axis(&intake.model, &name));
         let width = sample[resolve_axis(class_axis, sample.len() + 1)?.saturating_sub(1)];
         let closing = intake.model.closing_activation(&name).map(|closing| closing.kind);
         Ok(Self { name, sample, class_axis, width, closing, fixed_batch: intake.fixed_batch })

@@ -20,6 +20,26 @@ impl Dataset {
     pub fn from_arrays(inputs: Vec<(String, Tensor)>, targets: Tensor) -> Result<Self> {
         assemble(vec![(Part::Train, inputs, targets)])?.for_training()
     }
+
+    /// An `.npz` whose `targets` have names of their own. They come among a batch's inputs, with their types.
+    #[doc(hidden)]
+    pub fn open_arrays(path: &Path, targets: &[String]) -> Result<Splits> {
+        let mut splits = Splits::default();
+        for (part, arrays) in into_parts(read_npz(path)?) {
+            let find = |target: &String| match arrays.iter().find(|(name, _)| name == target) {
+                Some((_, array)) => check(&arrays, target, array).map(|()| array.clone()),
+                None => bail!(
+                    Input, "it has no array `{target}` of targets, only [{}]", listed(arrays.iter().map(|(name, _)| name));
+                    "save an array named as each output that has a loss"
+                ),
+            };
+            let found = targets.iter().map(find).collect::<Result<Vec<_>>>().at(|| path.display())?;
+            if let Some(first) = found.into_iter().next() {
+                splits.set(part, Self::valued(Inputs::Arrays(arrays), first));
+            }
+        }
+        Ok(splits)
+    }
 }
 
 pub(super) fn open(path: &Path) -> Result<Splits> {
@@ -47,7 +67,7 @@ fn into_parts(arrays: Arrays) -> BTreeMap<Part, Arrays> {
 }
 
 fn assemble(parts: Vec<(Part, Arrays, Tensor)>) -> Result<Splits> {
-    parts.iter().try_for_each(|(_, inputs, targets)| check(inputs, targets))?;
+    parts.iter().try_for_each(|(_, inputs, targets)| check(inputs, "y", targets))?;
     let targets = || parts.iter().map(|(_, _, targets)| targets);
     if let Some(labels) = targets().map(class_numbers).collect() {
         return Ok(Splits::by_number(with_labels(parts, labels), Vec::new()));
@@ -73,15 +93,15 @@ fn with_labels<L>(parts: Vec<(Part, Arrays, Tensor)>, labels: Vec<L>) -> Vec<(Pa
         .collect()
 }
 
-fn check(inputs: &Arrays, targets: &Tensor) -> Result<()> {
+fn check(inputs: &Arrays, target: &str, targets: &Tensor) -> Result<()> {
     let (Some(samples), false) = (targets.shape().first(), targets.is_empty()) else {
-        bail!(Input, "`y` is {}", targets.ty(); "give a target for each sample, along the first axis");
+        bail!(Input, "`{target}` is {}", targets.ty(); "give a target for each sample, along the first axis");
     };
     ensure!(!inputs.is_empty(), Input, "there are targets but no inputs"; "add an array for each of the model's inputs");
     for (name, array) in inputs {
         ensure!(
             array.shape().first().is_none_or(|rows| rows == samples),
-            Shape, "`{name}` is {}, but `y` has {samples} rows", array.ty(); "give every array one row for each sample"
+            Shape, "`{name}` is {}, but `{target}` has {samples} rows", array.ty(); "give every array one row for each sample"
         );
     }
     Ok(())

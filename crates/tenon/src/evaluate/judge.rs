@@ -101,6 +101,7 @@ impl Judge {
             mae: (sums.values > 0).then(|| sums.error / sums.values as f64),
             auroc: metrics::mean(sums.ranked.into_iter().filter_map(metrics::auroc)),
             advice: None,
+            outputs: Vec::new(),
         };
         Ok(Verdict { evaluation, outcomes: sums.outcomes })
     }

@@ -24,6 +24,8 @@ pub struct Evaluation {
     pub auroc: Option<f64>,
     /// For a score near chance: what would be better.
     pub advice: Option<String>,
+    /// For a trainer with losses by name: each output's own figures, with its loss before its weight.
+    pub outputs: Vec<(String, Evaluation)>,
 }
 
 /// How often a model chose the right class, for each sample or for each pixel or token. Scores are fractions.
@@ -94,7 +96,7 @@ impl Evaluation {
         if let Some(advice) = &self.advice {
             json["advice"] = json!(advice);
         }
-        json
+        self.with_outputs(json, Self::to_json)
     }
 
     /// The figures that are single numbers.
@@ -110,7 +112,15 @@ impl Evaluation {
             ("mae", self.mae),
         ];
         let known = figures.into_iter().filter_map(|(key, figure)| Some((key, figure?.into())));
-        [("samples", Value::from(self.samples))].into_iter().chain(known).collect()
+        let json = [("samples", Value::from(self.samples))].into_iter().chain(known).collect();
+        self.with_outputs(json, Self::headline)
+    }
+
+    fn with_outputs(&self, mut json: Value, figures: fn(&Self) -> Value) -> Value {
+        if !self.outputs.is_empty() {
+            json["outputs"] = self.outputs.iter().map(|(name, output)| (name, figures(output))).collect();
+        }
+        json
     }
 }
 

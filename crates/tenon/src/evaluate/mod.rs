@@ -44,7 +44,7 @@ pub fn evaluate(
     mut watch: impl FnMut(Event<'_>) -> Result<()>,
 ) -> Result<Evaluation> {
     let (source, watch): (Source, Watch) = (data.into(), &mut watch);
-    source.warnings().iter().try_for_each(|warning| watch(Event::Warning(warning)))?;
+    source.warn(watch)?;
     let samples = source.for_evaluation()?;
     let intake = Intake::new(&model.0, &samples, &options.image, watch)?;
     let (judge, reader) = prepare(&intake, &samples, options, watch)?;
@@ -69,7 +69,11 @@ pub(crate) fn prepare(
     let (mut task, census) = Task::of(intake, samples, &scores, options.loss.as_ref(), watch)?;
     let mut samples = samples.clone();
     if let Task::Classes(names, _) = &mut task {
-        *names = model_classes(&intake.model, scores.classes(), names, watch)?;
+        // The names that a model stores can't be those of several outputs.
+        *names = match intake.outputs.len() {
+            0 | 1 => model_classes(&intake.model, scores.classes(), names, watch)?,
+            _ => numbered(scores.classes()),
+        };
         samples = samples.with_classes(names)?;
     }
     let mut reader = Reader::new(intake, &samples, options.batch_size.unwrap_or(BATCH_SIZE));

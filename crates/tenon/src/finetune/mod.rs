@@ -28,7 +28,7 @@ use crate::event::{Event, Stage, Watch};
 use crate::intake::Reader;
 use crate::statistics::Statistics;
 use crate::task::Task;
-use crate::{Epoch, Model, Trainer};
+use crate::{Epoch, Model, Trainer, TrainerOptions};
 
 /// How many training samples batch norm's statistics come from.
 const STATISTICS_SAMPLES: usize = 256;
@@ -91,7 +91,7 @@ pub fn finetune(
 ) -> Result<Finetuned> {
     let (source, watch): (Source, Watch) = (data.into(), &mut watch);
     options.check()?;
-    source.warnings().iter().try_for_each(|warning| watch(Event::Warning(warning)))?;
+    source.warn(watch)?;
     let mut setup = Setup::new(&model.0, &source, options, watch)?;
     watch(Event::Plan(&setup.plan))?;
 
@@ -117,7 +117,7 @@ pub fn finetune(
     }
     let validation = standing.validation.clone().map(|verdict| verdict.evaluation);
     let (loss, seconds) = (choice::loss(&standing.training), started.elapsed().as_secs_f64());
-    let start = Epoch { number: 0, loss, validation: validation.clone(), seconds };
+    let start = Epoch { number: 0, loss, validation: validation.clone(), seconds, ..Epoch::default() };
     watch(Event::Epoch(&start))?;
 
     let (plan, skipped) = (setup.plan.clone(), setup.skipped.clone());
@@ -226,23 +226,17 @@ impl Setup {
     }
 
     fn train(&self, result: &mut Finetuned, mut choice: Choice, watch: Watch) -> Result<()> {
-        let Plan { epochs, steps, lr, .. } = self.plan;
-        let mut trainer = Trainer::new(&Model(self.with_batch_norm(&result.model.0, watch)?), &self.trainer)?;
+        let Plan { epochs, steps, .. } = self.plan;
+        let options = TrainerOptions {
+            schedule: Some(schedule::rate(steps.saturating_mul(epochs))),
+            ..self.trainer.clone()
+        };
+        let mut trainer = Trainer::new(&Model(self.with_batch_norm(&result.model.0, watch)?), &options)?;
         let shares = self.scales.shares(&result.model.0, self.plan.optimizer)?;
         trainer.share_rate(|name| shares.get(name).copied().unwrap_or(1.0));
-        let (reader, mut step) = (self.steps(), 0..);
+        let reader = self.steps();
         for number in 1..=epochs {
-            let mut epoch = trainer.epoch(
-                &reader,
-                Stage::Training { epoch: number, epochs },
-                watch,
-                |trainer, targets| {
-                    trainer.set_lr(
-                        lr * schedule::share(step.next().unwrap_or_default(), steps.saturating_mul(epochs)),
-                    )?;
-                    self.judge.encode(targets)
-                },
-            )?;
+            let mut epoch = trainer.epoch(&reader, &self.judge, (number, epochs), watch)?;
             let model = trainer.model()?.0.fold_batch_norm(true)?;
             let standing = self.measure(&model, number, watch)?;
             epoch.validation = standing.validation.clone().map(|verdict| verdict.evaluation);

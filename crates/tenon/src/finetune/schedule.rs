@@ -1,6 +1,6 @@
 //! The defaults for how long to train, and the course of the learning rate.
 
-use std::f64::consts::PI;
+use crate::optim::Schedule;
 
 use tenon_data::Augment;
 
@@ -26,15 +26,10 @@ pub(super) fn augment(epochs: usize) -> Augment {
     Augment { flip: true, crop: epochs >= 10 }
 }
 
-/// The share of the peak rate for step number `step`, from 0, out of `steps`: a linear rise, then half a cosine.
-pub(super) fn share(step: usize, steps: usize) -> f64 {
-    let rising = ((steps as f64 * WARM_UP).ceil()).max(2.0);
-    let (step, steps) = (step as f64 + 1.0, steps as f64 + 1.0);
-    if step <= rising {
-        step / rising
-    } else {
-        0.5 + 0.5 * (PI * ((step - rising) / (steps - rising)).min(1.0)).cos()
-    }
+/// The course of the rate over so many `steps` in all.
+pub(super) fn rate(steps: usize) -> Schedule {
+    let warmup = ((steps as f64 * WARM_UP).ceil() as u64).max(2);
+    Schedule::Cosine { steps: warmup.max(steps as u64), warmup, floor: 0.0 }
 }
 
 #[cfg(test)]
@@ -42,10 +37,10 @@ mod tests {
     #[test]
     fn the_rate_rises_to_its_peak_and_falls_towards_zero() {
         for steps in [1, 2, 3, 7, 100] {
-            let shares: Vec<_> = (0..steps).map(|step| super::share(step, steps)).collect();
+            let shares: Vec<_> = (0..steps as u64).map(|step| super::rate(steps).share(step)).collect();
             assert!(shares.iter().all(|&share| share > 0.0 && share <= 1.0), "{shares:?}");
         }
-        assert_eq!(super::share(14, 100), 1.0);
-        assert!(super::share(0, 100) < 0.1 && super::share(99, 100) < 0.001);
+        assert_eq!(super::rate(100).share(14), 1.0);
+        assert!(super::rate(100).share(0) < 0.1 && super::rate(100).share(99) < 0.001);
     }
 }

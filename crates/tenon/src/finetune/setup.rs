@@ -177,9 +177,9 @@ impl Setup {
         let step = self.steps().first()?;
         let targets =
             cycled(&self.judge.encode(&step.targets)?, self.intake.fixed_batch.unwrap_or(step.len()))?;
-        let (compiled, _) =
-            Trainer::new(&model, &self.trainer)?.prepare_step(step.feeds.into_iter().collect(), &targets)?;
-        Ok(compiled.executable.arena_bytes())
+        let prepared = Trainer::new(&model, &self.trainer)?
+            .prepare_step(step.feeds.into_iter().collect(), &targets.into())?;
+        Ok(prepared.compiled.executable.arena_bytes())
     }
 }
 

@@ -12,7 +12,7 @@ use tenon_model::{Dim, Model, ValueType};
 use tenon_tensor::{Data, Result, Tensor, TensorType, bail, error};
 
 pub use self::pictures::ImageOptions;
-pub(crate) use self::reader::Reader;
+pub(crate) use self::reader::{Pass, Reader};
 use crate::data::Samples;
 use crate::event::Watch;
 use crate::feeds::{self, NamedFeeds, quoted};
@@ -32,18 +32,33 @@ pub(crate) struct Intake {
     pub(crate) fixed_batch: Option<usize>,
     /// Feeds that it takes.
     pub(crate) example: NamedFeeds,
+    /// The outputs that the data has targets for, if they were named.
+    pub(crate) outputs: Vec<String>,
+    /// Which of them is measured.
+    pub(crate) scored: usize,
 }
 
 impl Intake {
     pub(crate) fn new(model: &Model, samples: &Samples, image: &ImageOptions, watch: Watch) -> Result<Self> {
+        Self::for_outputs(model, Vec::new(), samples, image, watch)
+    }
+
+    /// For samples with targets for each of `outputs`.
+    pub(crate) fn for_outputs(
+        model: &Model,
+        outputs: Vec<String>,
+        samples: &Samples,
+        image: &ImageOptions,
+        watch: Watch,
+    ) -> Result<Self> {
         if samples.dataset().is_some_and(|dataset| dataset.has_pictures()) {
-            return Self::for_pictures(model, image, true, watch);
+            return Ok(Self { outputs, ..Self::for_pictures(model, image, true, watch)? });
         }
         Lowerer::new(model.clone()).check_supported()?;
         if *image != ImageOptions::default() {
             watch(crate::Event::Warning("the image options are ignored, because the data holds arrays"))?;
         }
-        let bare = Self::bare(model);
+        let bare = Self { outputs, ..Self::bare(model) };
         let first = Reader::new(&bare, samples, TRIAL_BATCH).first()?;
         let (rows, intake) = (first.len(), Self { example: first.feeds, ..bare });
         if samples.dataset().is_some() || rows == declared_batch(model) && rows > 1 {
@@ -57,7 +72,8 @@ impl Intake {
 
     /// The model as it is, for feeds that already fit it.
     pub(crate) fn bare(model: &Model) -> Self {
-        Self { model: model.clone(), preprocess: None, fixed_batch: None, example: Vec::new() }
+        let (example, outputs) = Default::default();
+        Self { model: model.clone(), preprocess: None, fixed_batch: None, example, outputs, scored: 0 }
     }
 
     /// With `is_classifier`, a size is refused unless it gives one row of scores for each picture.
@@ -70,7 +86,7 @@ impl Intake {
         Lowerer::new(model.clone()).check_supported()?;
         let (model, preprocess) = pictures::resolve(model, image, is_classifier, watch)?;
         let example = blank_pictures(&model, &preprocess, 1)?;
-        Self { model, preprocess: Some(preprocess), fixed_batch: None, example }.freed()
+        Self { preprocess: Some(preprocess), example, ..Self::bare(&model) }.freed()
     }
 
     fn freed(mut self) -> Result<Self> {
@@ -85,9 +101,13 @@ impl Intake {
         Ok(self)
     }
 
-    /// The name of the first output that holds floats, and its type for the example.
+    /// The name of the output that is measured, by default the first that holds floats, and its type for the example.
     pub(crate) fn scores(&self) -> Result<(String, TensorType)> {
-        scores(&self.model, &Survey::of(&self.model, &self.example)?)
+        let survey = Survey::of(&self.model, &self.example)?;
+        let first = scores(&self.model, &survey)?;
+        let Some(name) = self.outputs.get(self.scored) else { return Ok(first) };
+        let ty = survey.types.get(name).ok_or_else(|| error!(Input, "it is no tensor"; "give it no loss"))?;
+        Ok((name.clone(), ty.clone()))
     }
 
     /// The model, with the preprocessing and the classes of `task` in its metadata.

@@ -1,9 +1,10 @@
 //! Passes over samples, as feeds for a model.
 
-use tenon_data::{Broken, Loader, LoaderOptions};
+use tenon_data::{Batch, Broken, Loader, LoaderOptions};
 use tenon_tensor::{Result, Tensor, bail, ensure, error};
 
 use super::{Intake, feeds_of};
+use crate::Targets;
 use crate::data::Samples;
 use crate::event::{Event, Progress, Stage, Watch};
 use crate::feeds::NamedFeeds;
@@ -11,7 +12,10 @@ use crate::feeds::NamedFeeds;
 /// One batch. Where the batch size is fixed, the feeds may have more rows than the targets.
 pub(crate) struct Step {
     pub(crate) feeds: NamedFeeds,
+    /// Those of the output that is measured.
     pub(crate) targets: Tensor,
+    /// Those of every output that has a loss.
+    pub(crate) all_targets: Vec<Tensor>,
 }
 
 impl Step {
@@ -78,50 +82,28 @@ impl Reader {
         watch: Watch,
         mut visit: impl FnMut(Step) -> Result<()>,
     ) -> Result<Vec<Broken>> {
-        self.pass(stage, watch, |step| visit(step).map(|()| None))
+        let mut pass = self.pass(stage, watch)?;
+        while let Some(step) = pass.next_step(watch)? {
+            visit(step)?;
+            pass.report(None, watch)?;
+        }
+        Ok(pass.skipped)
     }
 
-    /// As [`for_each`](Self::for_each), where `visit` gives the loss to show.
-    pub(crate) fn pass(
-        &self,
-        stage: Stage,
-        watch: Watch,
-        mut visit: impl FnMut(Step) -> Result<Option<f64>>,
-    ) -> Result<Vec<Broken>> {
-        let (total, mut done, mut skipped) = (self.len(), 0, Vec::new());
-        let mut next =
-            self.start(if let Stage::Training { epoch, .. } = stage { epoch as u64 } else { 0 })?;
-        watch(stage.at(0, total))?;
-        while done < self.limit {
-            let (step, broken) = next()?;
-            broken.iter().try_for_each(|picture| watch(Event::Skipped(picture)))?;
-            skipped.extend(broken);
-            let Some(step) = step else { break };
-            done += step.len();
-            let loss = visit(step)?;
-            watch(Event::Progress(Progress { stage, done: done.min(total.unwrap_or(done)), total, loss }))?;
-        }
-        match (done, skipped.first()) {
-            (0, Some(first)) => {
-                Err(first.error.clone().at(format!("none of the {} pictures can be read", skipped.len())))
-            }
-            (0, None) => {
-                bail!(Input, "the data gave no samples"; "give something that can be iterated again and again, such as a list")
-            }
-            _ => Ok(skipped),
-        }
+    /// Starts a pass, for the caller to draw batches from.
+    pub(crate) fn pass(&self, stage: Stage, watch: Watch) -> Result<Pass> {
+        let next =
+            self.clone().start(if let Stage::Training { epoch, .. } = stage { epoch as u64 } else { 0 })?;
+        let pass = Pass { next, stage, limit: self.limit, total: self.len(), done: 0, skipped: Vec::new() };
+        pass.report(None, watch).map(|()| pass)
     }
 
-    fn start(&self, epoch: u64) -> Result<NextStep<'_>> {
-        let Intake { model, fixed_batch, .. } = &self.intake;
-        Ok(match &self.samples {
+    fn start(self, epoch: u64) -> Result<NextStep> {
+        Ok(match self.samples.clone() {
             Samples::Dataset(dataset) => {
-                let mut batches = Loader::new(dataset.clone(), self.options)?.epoch(epoch)?;
+                let mut batches = Loader::new(dataset, self.options)?.epoch(epoch)?;
                 Box::new(move || {
-                    let step = batches
-                        .next()
-                        .transpose()?
-                        .map(|batch| self.step(feeds_of(model, batch.inputs)?, batch.targets));
+                    let step = batches.next().transpose()?.map(|batch| self.step_of(batch));
                     Ok((step.transpose()?, batches.take_skipped()))
                 })
             }
@@ -131,8 +113,8 @@ impl Reader {
                     let Some((feeds, targets)) = batches.next().transpose()? else {
                         return Ok((None, Vec::new()));
                     };
-                    let step = self.step(feeds.named(model)?, targets)?;
-                    let most = fixed_batch.unwrap_or(usize::MAX);
+                    let step = self.step(feeds.named(&self.intake.model)?, &targets)?;
+                    let most = self.intake.fixed_batch.unwrap_or(usize::MAX);
                     ensure!(step.len() <= most, Shape, "a batch has {} samples, but the model's batch size is fixed at {most}", step.len();
                         "give batches of that size");
                     Ok((Some(step), Vec::new()))
@@ -141,11 +123,64 @@ impl Reader {
         })
     }
 
-    fn step(&self, feeds: NamedFeeds, targets: Tensor) -> Result<Step> {
-        ensure!(!targets.is_empty(), Input, "a batch is empty"; "give at least one sample in each");
-        Ok(Step { feeds: self.intake.padded(&feeds)?, targets })
+    /// A dataset's arrays that are named as outputs with a loss are their targets.
+    fn step_of(&self, batch: Batch) -> Result<Step> {
+        let is_target = |(name, _): &(Option<String>, Tensor)| {
+            name.as_ref().is_some_and(|name| self.intake.outputs.contains(name))
+        };
+        let (named, inputs): (Vec<_>, _) = batch.inputs.into_iter().partition(is_target);
+        let targets = match named.is_empty() {
+            true => batch.targets.into(),
+            false => named.into_iter().filter_map(|(name, array)| Some((name?, array))).collect(),
+        };
+        self.step(feeds_of(&self.intake.model, inputs)?, &targets)
+    }
+
+    fn step(&self, feeds: NamedFeeds, targets: &Targets) -> Result<Step> {
+        let Intake { model, outputs, scored, .. } = &self.intake;
+        let first = model.outputs().first().map(|output| output.name.clone());
+        let all_targets =
+            targets.complete(model, if outputs.is_empty() { first.as_slice() } else { outputs })?;
+        ensure!(!all_targets.iter().any(Tensor::is_empty), Input, "a batch is empty"; "give at least one sample in each");
+        Ok(Step { feeds: self.intake.padded(&feeds)?, targets: all_targets[*scored].clone(), all_targets })
     }
 }
 
 /// Gives the next batch, if there is one, and the pictures that were left out before it.
-type NextStep<'a> = Box<dyn FnMut() -> Result<(Option<Step>, Vec<Broken>)> + 'a>;
+type NextStep = Box<dyn FnMut() -> Result<(Option<Step>, Vec<Broken>)>>;
+
+/// A pass in progress.
+pub(crate) struct Pass {
+    next: NextStep,
+    stage: Stage,
+    limit: usize,
+    total: Option<usize>,
+    done: usize,
+    skipped: Vec<Broken>,
+}
+
+impl Pass {
+    /// A pass that ends without a sample is an error.
+    pub(crate) fn next_step(&mut self, watch: Watch) -> Result<Option<Step>> {
+        let (step, broken) = if self.done < self.limit { (self.next)()? } else { (None, Vec::new()) };
+        broken.iter().try_for_each(|picture| watch(Event::Skipped(picture)))?;
+        self.skipped.extend(broken);
+        self.done += step.as_ref().map_or(0, Step::len);
+        match (self.done, self.skipped.first()) {
+            (0, Some(first)) => Err(first
+                .error
+                .clone()
+                .at(format!("none of the {} pictures can be read", self.skipped.len()))),
+            (0, None) => {
+                bail!(Input, "the data gave no samples"; "give something that can be iterated again and again, such as a list")
+            }
+            _ => Ok(step),
+        }
+    }
+
+    /// Tells how far it has come, with the loss to show.
+    pub(crate) fn report(&self, loss: Option<f64>, watch: Watch) -> Result<()> {
+        let Self { stage, done, total, .. } = *self;
+        watch(Event::Progress(Progress { stage, done: done.min(total.unwrap_or(done)), total, loss }))
+    }
+}

@@ -1,19 +1,18 @@
-//! Whole epochs, and evaluation between them.
+//! Whole epochs, with validation between them and early stopping.
 
-use std::time::Instant;
-
-use serde_json::{Value, json};
 use tenon_data::Augment;
-
 use tenon_lower::Lowerer;
-use tenon_tensor::{Result, Tensor};
+use tenon_tensor::{Result, ensure};
 
 use super::Trainer;
-use crate::data::Source;
-use crate::evaluate::{self, EvaluateOptions, Evaluation};
-use crate::event::{Event, Stage, Watch};
-use crate::intake::{Intake, Reader, cycled};
-use crate::{Feeds, ImageOptions};
+use super::epoch::{Epoch, Lap};
+use super::exam::Exam;
+use super::variables::Saved;
+use crate::ImageOptions;
+use crate::data::{Samples, Source};
+use crate::evaluate::Judge;
+use crate::event::{Event, Watch};
+use crate::intake::{Intake, Reader};
 
 /// How [`Trainer::fit`] goes through its data.
 #[derive(Clone, Debug)]
@@ -27,38 +26,166 @@ pub struct FitOptions {
     pub image: ImageOptions,
     /// Random changes to pictures; by default none.
     pub augment: Augment,
+    /// What to evaluate on after each epoch, in place of the data's own validation part.
+    pub validation: Option<Source>,
+    /// Stops after so many epochs in a row with no new lowest validation loss. The best epoch's weights are kept.
+    pub patience: Option<usize>,
 }
 
 impl Default for FitOptions {
     fn default() -> Self {
-        Self { epochs: 1, batch_size: 32, image: ImageOptions::default(), augment: Augment::default() }
+        let (image, augment) = Default::default();
+        Self { epochs: 1, batch_size: 32, image, augment, validation: None, patience: None }
     }
 }
 
-/// What one epoch came to.
-#[derive(Clone, Debug)]
+/// What a [`Fit`] has just finished.
+#[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
-pub struct Epoch {
-    /// Its number, from 1. In fine-tuning, 0 stands for the model as the first epoch gets it.
-    pub number: usize,
-    /// The mean loss of its steps.
-    pub loss: f64,
-    /// How the model did on the validation set afterwards.
-    pub validation: Option<Evaluation>,
-    /// How long its steps took.
-    pub seconds: f64,
+pub enum Milestone<'a> {
+    /// A step.
+    #[non_exhaustive]
+    Step {
+        /// The number of its epoch, from 1.
+        epoch: usize,
+        /// Its number in the whole run, from 1.
+        step: usize,
+        /// Its loss, before the update.
+        loss: f64,
+        /// Its learning rate, with the schedule's share.
+        lr: f64,
+    },
+    /// An epoch, with its validation.
+    Epoch(&'a Epoch),
 }
 
-impl Epoch {
-    /// Its figures that are single numbers.
-    pub fn to_json(&self) -> Value {
-        let validation = self.validation.as_ref().map(Evaluation::headline);
-        json!({"epoch": self.number, "loss": self.loss, "validation": validation, "seconds": self.seconds})
+/// [`Trainer::fit`] a step at a time, with the trainer free for any use in between.
+///
+/// ```no_run
+/// # use tenon::{Fit, FitOptions, Milestone, Trainer, data::Source};
+/// # fn run(mut trainer: Trainer, data: Source) -> tenon::Result<()> {
+/// let mut fit = Fit::new(&mut trainer, data, &FitOptions::default(), |_| Ok(()))?;
+/// while let Some(milestone) = fit.advance(&mut trainer, |_| Ok(()))? {
+///     match milestone {
+///         Milestone::Epoch(epoch) if epoch.loss < 0.01 => fit.stop(),
+///         Milestone::Epoch(_) => trainer.model()?.save("latest.onnx")?,
+///         _ => {}
+///     }
+/// }
+/// # Ok(()) }
+/// ```
+pub struct Fit {
+    reader: Reader,
+    /// None for the caller's own batches, whose targets stay as they come.
+    judges: Vec<Judge>,
+    validation: Option<Exam>,
+    planned: usize,
+    patience: Option<usize>,
+    steps: usize,
+    lap: Option<Lap>,
+    epochs: Vec<Epoch>,
+    best: Option<Best>,
+    is_stopping: bool,
+}
+
+/// The epoch with the lowest validation loss so far.
+struct Best {
+    number: usize,
+    loss: f64,
+    weights: Saved,
+}
+
+impl Fit {
+    /// Gets the data ready for `trainer`. The preprocessing and class names join the model's metadata.
+    pub fn new(
+        trainer: &mut Trainer,
+        data: impl Into<Source>,
+        options: &FitOptions,
+        mut watch: impl FnMut(Event<'_>) -> Result<()>,
+    ) -> Result<Self> {
+        let (source, watch): (Source, Watch) = (data.into(), &mut watch);
+        trainer.check_has_loss()?;
+        [&source].into_iter().chain(&options.validation).try_for_each(|source| source.warn(watch))?;
+        let (train, own) = source.for_training()?;
+        let validation = options.validation.as_ref().map(Source::for_validation).transpose()?.or(own);
+        ensure!(options.patience.is_none() || validation.is_some(), Input,
+            "`patience` follows the validation loss, but there is nothing to validate on"; "give `validation`");
+        let (judges, mut reader) = trainer.take_in(train, options, watch)?;
+        // A later call goes on with other orders.
+        (reader.options.shuffle, reader.options.seed) =
+            (true, trainer.seed.wrapping_add(trainer.passes << 32));
+        reader.options.augment = options.augment;
+        let exam = |samples| trainer.exam(&samples, &options.image, options.batch_size, watch);
+        Ok(Self {
+            reader,
+            judges,
+            validation: validation.map(exam).transpose().map_err(|error| error.at("the validation data"))?,
+            planned: options.epochs,
+            patience: options.patience,
+            steps: 0,
+            lap: None,
+            epochs: Vec::new(),
+            best: None,
+            is_stopping: false,
+        })
+    }
+
+    /// Takes the next step or ends the epoch, for the trainer that it was made with. `None` ends the run.
+    pub fn advance(
+        &mut self,
+        trainer: &mut Trainer,
+        mut watch: impl FnMut(Event<'_>) -> Result<()>,
+    ) -> Result<Option<Milestone<'_>>> {
+        let mut lap = match self.lap.take() {
+            Some(lap) => lap,
+            None if self.is_stopping || self.epochs.len() == self.planned => {
+                self.best.take().map_or(Ok(()), |best| trainer.restore(&best.weights))?;
+                return Ok(None);
+            }
+            None => Lap::start(&self.reader, self.epochs.len() + 1, self.planned, &mut watch)?,
+        };
+        let (epoch, lr) = (lap.number, trainer.scheduled_lr());
+        let loss = if self.is_stopping { None } else { lap.step(trainer, &self.judges, &mut watch)? };
+        if let Some(loss) = loss {
+            (self.lap, self.steps) = (Some(lap), self.steps + 1);
+            return Ok(Some(Milestone::Step { epoch, step: self.steps, loss, lr }));
+        }
+        let mut epoch = lap.finish(trainer);
+        epoch.validation =
+            self.validation.as_ref().map(|exam| exam.measure(trainer, &mut watch)).transpose()?;
+        self.follow(&epoch, trainer)?;
+        watch(Event::Epoch(&epoch))?;
+        self.epochs.push(epoch);
+        Ok(self.epochs.last().map(Milestone::Epoch))
+    }
+
+    /// Makes the latest step the last. Its epoch is still validated and reported.
+    pub fn stop(&mut self) {
+        self.is_stopping = true;
+    }
+
+    /// The epochs that have ended.
+    pub fn epochs(&self) -> &[Epoch] {
+        &self.epochs
+    }
+
+    /// Keeps the weights of the best epoch, and stops when patience has run out.
+    fn follow(&mut self, epoch: &Epoch, trainer: &Trainer) -> Result<()> {
+        let Some(patience) = self.patience else { return Ok(()) };
+        let (number, lowest) = self.best.as_ref().map_or((0, f64::INFINITY), |best| (best.number, best.loss));
+        match epoch.validation.as_ref().and_then(|validation| validation.loss) {
+            Some(loss) if loss < lowest => {
+                let weights = trainer.variables.save(trainer.variables.all())?;
+                self.best = Some(Best { number: epoch.number, loss, weights });
+            }
+            _ => self.is_stopping |= epoch.number - number >= patience,
+        }
+        Ok(())
     }
 }
 
 impl Trainer {
-    /// Takes a [`step`](Self::step) for each batch of `data`, shuffled, at the learning rate as it is.
+    /// Takes a [`step`](Self::step) for each batch of `data`, shuffled. [`Fit`] does the same a step at a time.
     ///
     /// A validation part is evaluated after each epoch. The preprocessing and class names join the model's metadata.
     pub fn fit(
@@ -67,77 +194,35 @@ impl Trainer {
         options: &FitOptions,
         mut watch: impl FnMut(Event<'_>) -> Result<()>,
     ) -> Result<Vec<Epoch>> {
-        let (source, watch): (Source, Watch) = (data.into(), &mut watch);
-        source.warnings().iter().try_for_each(|warning| watch(Event::Warning(warning)))?;
-        let (mut train, validation) = source.for_training()?;
-        let (judge, mut reader, validation) = if train.dataset().is_some() {
-            let intake = Intake::new(self.runtime.model(), &train, &options.image, watch)?;
-            train.verify(&intake, watch)?;
-            let settings = self.evaluate_options(options.batch_size);
-            let (judge, reader) = evaluate::prepare(&intake, &train, &settings, watch)?;
-            self.runtime.lowerer = Lowerer::new(intake.described(&judge.task));
-            let validation = validation.map(|samples| evaluate::prepare(&intake, &samples, &settings, watch));
-            (Some(judge), reader, validation.transpose()?)
-        } else {
-            (None, Reader::new(&Intake::bare(self.runtime.model()), &train, options.batch_size), None)
-        };
-        // A later call goes on with other orders.
-        (reader.options.shuffle, reader.options.seed) = (true, self.seed.wrapping_add(self.passes << 32));
-        reader.options.augment = options.augment;
-
-        let mut epochs = Vec::new();
-        for number in 1..=options.epochs {
-            let stage = Stage::Training { epoch: number, epochs: options.epochs };
-            let mut epoch = self.epoch(&reader, stage, watch, |_, targets| {
-                judge.as_ref().map_or_else(|| Ok(targets.clone()), |judge| judge.encode(targets))
-            })?;
-            if let Some((judge, reader)) = &validation {
-                epoch.validation = Some(judge.measure(&self.model()?.0, reader, watch)?.evaluation);
-            }
-            watch(Event::Epoch(&epoch))?;
-            epochs.push(epoch);
-        }
-        Ok(epochs)
+        let mut fit = Fit::new(self, data, options, &mut watch)?;
+        while fit.advance(self, &mut watch)?.is_some() {}
+        Ok(fit.epochs)
     }
 
-    /// [`evaluate`](crate::evaluate) for the weights as they are now, with the trainer's loss and threads.
-    pub fn evaluate(
-        &self,
-        data: impl Into<Source>,
-        options: &EvaluateOptions,
-        watch: impl FnMut(Event<'_>) -> Result<()>,
-    ) -> Result<Evaluation> {
-        let own = self.evaluate_options(options.batch_size.unwrap_or(evaluate::BATCH_SIZE));
-        crate::evaluate(&self.model()?, data, &EvaluateOptions { image: options.image.clone(), ..own }, watch)
-    }
-
-    fn evaluate_options(&self, batch_size: usize) -> EvaluateOptions {
-        EvaluateOptions {
-            batch_size: Some(batch_size),
-            loss: Some(self.loss.clone()),
-            class_axis: Some(self.class_axis),
-            threads: Some(self.runtime.cpu.threads()),
-            image: ImageOptions::default(),
-        }
-    }
-
-    /// One pass. `before_step` may set the learning rate, and gives the targets as the loss takes them.
-    pub(crate) fn epoch(
+    /// Fits the model and the samples to train on to each other.
+    fn take_in(
         &mut self,
-        reader: &Reader,
-        stage: Stage,
+        mut train: Samples,
+        options: &FitOptions,
         watch: Watch,
-        mut before_step: impl FnMut(&mut Self, &Tensor) -> Result<Tensor>,
-    ) -> Result<Epoch> {
-        let (started, mut sum, mut samples) = (Instant::now(), 0.0, 0.0);
-        reader.pass(stage, watch, |step| {
-            let (count, targets) = (step.len(), before_step(self, &step.targets)?);
-            let targets = cycled(&targets, reader.fixed_batch().unwrap_or(count))?;
-            sum += self.step(step.feeds.into_iter().collect::<Feeds>(), &targets)? * count as f64;
-            samples += count as f64;
-            Ok(Some(sum / samples))
-        })?;
-        let number = if let Stage::Training { epoch, .. } = stage { epoch } else { 0 };
-        Ok(Epoch { number, loss: sum / samples, validation: None, seconds: started.elapsed().as_secs_f64() })
+    ) -> Result<(Vec<Judge>, Reader)> {
+        let (model, outputs) = (self.runtime.model(), self.named_outputs());
+        if train.dataset().is_none() {
+            let intake = Intake { outputs, ..Intake::bare(model) };
+            return Ok((Vec::new(), Reader::new(&intake, &train, options.batch_size)));
+        }
+        let intake = Intake::for_outputs(model, outputs, &train, &options.image, watch)?;
+        train.verify(&intake, watch)?;
+        let Exam { intake, judges, mut readers } =
+            Exam::new(self, intake, &train, options.batch_size, watch)?;
+        // The metadata has room for one output's classes.
+        let model = if let [judge] = &judges[..] { intake.described(&judge.task) } else { intake.model };
+        self.runtime.lowerer = Lowerer::new(model);
+        Ok((judges, readers.swap_remove(0)))
+    }
+
+    fn restore(&mut self, weights: &Saved) -> Result<()> {
+        self.latest = None;
+        self.variables.restore(weights)
     }
 }

@@ -21,38 +21,48 @@ use crate::session::containers;
 /// Its inputs follow the feeds: the targets, the outputs' gradients, then the optimiser's settings.
 #[derive(Clone, Default, PartialEq)]
 pub(super) struct Job {
-    pub(super) targets: Option<TensorType>,
+    /// A place for each of the trainer's losses, or none at all.
+    pub(super) targets: Vec<Option<TensorType>>,
     pub(super) output_gradients: Vec<(String, TensorType)>,
     /// The inputs and parameters whose gradients are returned.
     pub(super) wrt: Vec<String>,
-    /// Whether it updates the weights at once. If not, it adds to their gradients, and returns the outputs.
+    /// Whether it updates the weights at once, clipping aside. If not, it adds to their gradients, and returns the outputs.
     pub(super) is_step: bool,
+    /// Whether it leaves the parameters' gradients alone.
+    pub(super) spares_parameters: bool,
 }
 
-/// A compiled [`Job`]. Its outputs are the model's, then the loss, then the gradients of `wrt`.
+impl Job {
+    pub(super) fn for_targets(targets: &[Option<Tensor>]) -> Self {
+        let targets = targets.iter().map(|given| given.as_ref().map(|given| given.ty().clone())).collect();
+        Self { targets, ..Self::default() }
+    }
+}
+
+/// A compiled [`Job`]. Its outputs are the model's, then the losses, then the gradients of `wrt`.
 pub(crate) struct Compiled {
     pub(crate) executable: Executable,
     pub(super) containers: Vec<Nested<()>>,
     /// The types of the model's outputs, which are computed in `float32` if they are halves.
     pub(super) output_types: Vec<DType>,
-    /// The number of classes, where the targets are class numbers.
-    pub(super) classes: Option<usize>,
+    /// For each loss, the number of classes, where its targets are class numbers.
+    pub(super) classes: Vec<Option<usize>>,
     /// The parameters that get a gradient, by index.
     pub(super) reached: Vec<usize>,
 }
 
-/// The differentiable part of a job. Its outputs are the model's, the loss, then the batch statistics.
+/// The differentiable part of a job. Its outputs are the model's, the losses, then the batch statistics.
 struct Forward {
     program: Program,
     containers: Vec<Nested<()>>,
     output_types: Vec<DType>,
-    classes: Option<usize>,
+    classes: Vec<Option<usize>>,
     /// The slot and the [`Update::Blend`] settings for each of the statistics.
     blends: Vec<(usize, [f64; 2])>,
     conditions: Option<Conditions>,
 }
 
-fn origin(node: &str, phase: Phase) -> Origin {
+pub(super) fn origin(node: &str, phase: Phase) -> Origin {
     Origin { node: node.into(), phase }
 }
 
@@ -70,13 +80,13 @@ impl Trainer {
         let (ids, builder) = (program.outputs.clone(), Builder::resume(program));
         let mut results: Vec<_> = ids.into_iter().map(|id| builder.value(id)).collect();
         let statistics = results.split_off(results.len() - blends.len());
-        let mut extras = first_extra + usize::from(job.targets.is_some())..;
+        let mut extras = first_extra + classes.len()..;
         let mut next_input = |ty: TensorType| builder.input(extras.next().unwrap_or_default(), ty);
 
         builder.set_origin(origin("loss", Phase::Backward));
         let mut seeds = Vec::new();
-        if let Some(&loss) = results.get(output_types.len()) {
-            seeds.push((loss, builder.full(loss.dtype(), &[], 1.0)?));
+        for ((term, _), &loss) in self.objective.with(&job.targets).zip(&results[output_types.len()..]) {
+            seeds.push((loss, builder.full(loss.dtype(), &[], term.weight)?));
         }
         let names = self.runtime.output_names();
         for (name, ty) in &job.output_gradients {
@@ -86,7 +96,7 @@ impl Trainer {
             seeds.push(seed(results[leaf], next_input(ty.clone()), name)?);
         }
         let settings = next_input(TensorType::new(DType::F64, [self.optimizer.rule().settings()]));
-        let (reached, returned) = if seeds.is_empty() {
+        let (reached, returned) = if seeds.is_empty() || job.spares_parameters && job.wrt.is_empty() {
             Default::default()
         } else {
             self.differentiate(job, feeds, inputs, &seeds, settings)?
@@ -113,9 +123,8 @@ impl Trainer {
         let read = |slot| self.variables.read(slot);
         let tracing = Tracing { variable: Some(&read), ..Tracing::new(&self.runtime, feeds, inputs) };
         let builder = Builder::with_oracle(&tracing);
-        let mut wanted = self.runtime.output_names();
-        wanted.truncate(if job.is_step { 1 } else { usize::MAX });
-        let mut request = tracing.request(&builder, wanted)?;
+        let wanted = if job.is_step { self.objective.outputs() } else { self.runtime.output_names() };
+        let mut request = tracing.request(&builder, wanted.clone())?;
         request.training = true;
         for variable in self.variables.all() {
             let value = variable.as_declared(variable.at(&builder, variable.slot))?;
@@ -125,15 +134,15 @@ impl Trainer {
 
         let returned = if job.is_step { &[] } else { &lowered.values[..] };
         let mut results: Vec<_> = returned.iter().flat_map(Nested::leaves).copied().collect();
-        let (output_types, mut classes) = (results.iter().map(|value| value.dtype()).collect(), None);
-        if let Some(targets) = &job.targets {
-            builder.set_origin(origin("loss", Phase::Loss));
-            let Some(first) = lowered.values.first() else { bail!(Model, "the model has no outputs") };
-            let output = *first.tensor().at(|| "the model's first output")?;
-            let loss =
-                self.loss.lower(output, builder.input(targets_at, targets.clone()), self.class_axis)?;
+        let (output_types, mut classes) = (results.iter().map(|value| value.dtype()).collect(), Vec::new());
+        builder.set_origin(origin("loss", Phase::Loss));
+        for ((term, targets), at) in self.objective.with(&job.targets).zip(targets_at..) {
+            let index = wanted.iter().position(|output| *output == term.output).unwrap_or_default();
+            let output = *lowered.values[index].tensor().at(|| format!("output `{}`", term.output))?;
+            let loss = term.loss.lower(output, builder.input(at, targets.clone()), term.class_axis);
+            let loss = self.objective.blame(term, loss)?;
             results.push(loss.value);
-            classes = loss.classes;
+            classes.push(loss.classes);
         }
         let (mut blends, mut followed) = (Vec::new(), HashSet::new());
         // A layer that runs twice follows its first batch.
@@ -162,8 +171,9 @@ impl Trainer {
     ) -> Result<(Vec<usize>, Vec<Value<'g>>)> {
         let (builder, parameters) = (settings.builder(), &self.variables.parameters);
         let parameter = |name: &String| parameters.iter().find(|parameter| parameter.name == *name);
+        let trained = if job.spares_parameters { &[] } else { &parameters[..] };
         let mut leaves: Vec<_> =
-            parameters.iter().map(|parameter| parameter.at(builder, parameter.slot)).collect();
+            trained.iter().map(|parameter| parameter.at(builder, parameter.slot)).collect();
         for name in &job.wrt {
             leaves.push(match parameter(name) {
                 Some(parameter) => parameter.at(builder, parameter.slot),
@@ -175,18 +185,22 @@ impl Trainer {
         let gradients = builder.gradients(seeds, &leaves)?;
         let (seeded, mut reached): (Vec<_>, _) =
             (seeds.iter().map(|&(value, _)| value).collect(), Vec::new());
-        for (index, parameter) in parameters.iter().enumerate() {
+        for (index, parameter) in trained.iter().enumerate() {
             let name = &parameter.name;
             if let Some(gradient) = gradients[index] {
                 reached.push(index);
-                self.apply(parameter, gradient, job.is_step.then_some(settings))?;
+                self.apply(
+                    parameter,
+                    gradient,
+                    (job.is_step && self.clipping.is_none()).then_some(settings),
+                )?;
             } else if let Some(node) = builder.gradient_blocker(leaves[index], &seeded) {
                 bail!(Unsupported, "{node} has no gradient, so `{name}` before it can't learn"; "freeze what comes before it");
             }
         }
         let is_useful = !reached.is_empty() || !job.wrt.is_empty();
         ensure!(is_useful, Input, "the loss depends on none of the parameters that are trained"; "freeze less");
-        let returned = job.wrt.iter().zip(parameters.len()..).map(|(name, at)| {
+        let returned = job.wrt.iter().zip(trained.len()..).map(|(name, at)| {
             let gradient = or_zeros(gradients[at], leaves[at])?;
             parameter(name).map_or(Ok(gradient), |parameter| parameter.as_declared(gradient))
         });
@@ -194,7 +208,7 @@ impl Trainer {
     }
 
     /// Takes an optimiser's step along `gradient` or, with no settings, adds it to the parameter's.
-    fn apply<'g>(
+    pub(super) fn apply<'g>(
         &self,
         parameter: &Variable,
         gradient: Value<'g>,
@@ -212,15 +226,5 @@ impl Trainer {
         };
         let variables = (first..first + rule.variables()).map(|slot| parameter.at(builder, slot));
         builder.emit(rule, &variables.chain([gradient, settings]).collect::<Vec<_>>()).map(drop)
-    }
-
-    /// The program that applies the accumulated gradients of some parameters. Its input is the settings.
-    pub(super) fn compile_update(&self, parameters: impl Iterator<Item = usize>) -> Result<Executable> {
-        let builder = Builder::new();
-        let settings = builder.input(0, TensorType::new(DType::F64, [self.optimizer.rule().settings()]));
-        for parameter in parameters.map(|index| &self.variables.parameters[index]) {
-            self.apply(parameter, parameter.at(&builder, parameter.gradient_slot()), Some(settings))?;
-        }
-        self.runtime.compile(&builder.finish(&[]))
     }
 }

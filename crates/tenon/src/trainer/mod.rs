@@ -1,8 +1,13 @@
 //! Training a graph exactly as it is given.
 
+mod epoch;
+mod exam;
 mod fit;
 mod job;
+mod objective;
+mod options;
 pub(crate) mod select;
+mod update;
 mod variables;
 
 use std::collections::BTreeSet;
@@ -12,53 +17,21 @@ use std::time::Duration;
 use tenon_cpu::{Arena, Executable};
 use tenon_lower::Lowerer;
 use tenon_program::Phase;
-use tenon_tensor::{Data, ErrorKind, Result, Tensor, ensure, error};
+use tenon_tensor::{Data, ErrorKind, Result, Tensor, bail, ensure};
 
-pub use self::fit::{Epoch, FitOptions};
+pub use self::epoch::Epoch;
+pub use self::fit::{Fit, FitOptions, Milestone};
 use self::job::{Compiled, Job};
+use self::objective::Objective;
+pub use self::options::{Backward, TrainerOptions};
 use self::select::Selection;
+use self::update::Clipping;
 use self::variables::Variables;
 use crate::cache::Cache;
 use crate::feeds::{self, Feeds, NamedFeeds, Signature};
-use crate::loss::{self, Loss};
-use crate::optim::Optimizer;
+use crate::optim::{Optimizer, Schedule};
 use crate::runtime::{Runtime, program_inputs};
-use crate::{Model, session, survey};
-
-/// How a [`Trainer`] trains.
-#[derive(Clone, Debug, Default)]
-#[non_exhaustive]
-pub struct TrainerOptions {
-    /// What is minimised.
-    pub loss: Loss,
-    /// The axis of the output that the classes run along: by default the last, or axis 1 after a convolution.
-    pub class_axis: Option<i64>,
-    /// How the weights change.
-    pub optimizer: Optimizer,
-    /// What stays as it is: `backbone` for all but the head, or patterns for the names of weights or of
-    /// their nodes, such as `layer1` or `*.bias`. A frozen batch norm uses its stored statistics.
-    pub freeze: Vec<String>,
-    /// Patterns for constants that are to be trained although they don't look like weights.
-    pub also_train: Vec<String>,
-    /// Makes every batch norm use its stored statistics, and leave them alone.
-    pub freeze_statistics: bool,
-    /// What Dropout's random numbers follow from.
-    pub seed: u64,
-    /// How many threads to compute on; by default, one for each core.
-    pub threads: Option<usize>,
-}
-
-/// Where a backward pass starts, and what it returns. With both targets and gradients, their effects add up.
-#[derive(Clone, Debug, Default)]
-#[non_exhaustive]
-pub struct Backward {
-    /// The targets of the trainer's loss.
-    pub targets: Option<Tensor>,
-    /// The caller's own gradients, by the name of their output.
-    pub output_gradients: Vec<(String, Tensor)>,
-    /// The inputs and parameters whose gradients are returned.
-    pub wrt: Vec<String>,
-}
+use crate::{Model, Targets, session, survey};
 
 /// Owns a model's weights and trains them.
 ///
@@ -67,9 +40,11 @@ pub struct Backward {
 pub struct Trainer {
     pub(crate) runtime: Runtime,
     variables: Variables,
-    loss: Loss,
-    class_axis: i64,
+    objective: Objective,
+    losses: Vec<(String, f64)>,
     optimizer: Optimizer,
+    schedule: Option<Schedule>,
+    clipping: Option<Clipping>,
     seed: u64,
     passes: u64,
     updates: u64,
@@ -90,17 +65,27 @@ struct ForwardPass {
     paused: Option<(Job, Arc<Compiled>)>,
 }
 
+/// A step that is ready to run.
+pub(crate) struct Prepared {
+    pub(crate) compiled: Arc<Compiled>,
+    inputs: Vec<Tensor>,
+    targets: Vec<Option<Tensor>>,
+}
+
 impl Trainer {
     /// Fails if the model has nothing to train, or operators that Tenon lacks.
     pub fn new(model: &Model, options: &TrainerOptions) -> Result<Self> {
         options.optimizer.check()?;
+        options.schedule.iter().try_for_each(Schedule::check)?;
         let runtime = Runtime::new(model.0.untie()?, options.threads)?;
         runtime.lowerer.check_supported()?;
         Ok(Self {
             variables: Variables::new(&runtime, &Selection::new(runtime.model(), options)?)?,
-            loss: options.loss.clone(),
-            class_axis: options.class_axis.unwrap_or_else(|| loss::default_class_axis(runtime.model())),
+            objective: Objective::new(runtime.model(), options)?,
+            losses: Vec::new(),
             optimizer: options.optimizer.clone(),
+            schedule: options.schedule.clone(),
+            clipping: Clipping::new(options)?,
             seed: options.seed,
             passes: 0,
             updates: 0,
@@ -119,7 +104,7 @@ impl Trainer {
         self.runtime.model().with_weights(&self.variables.snapshot(&self.runtime)?).map(Model)
     }
 
-    /// The learning rate.
+    /// The learning rate, before a schedule scales it.
     pub fn lr(&self) -> f64 {
         self.optimizer.lr()
     }
@@ -135,23 +120,34 @@ impl Trainer {
         self.variables.parameters.iter_mut().for_each(|parameter| parameter.rate = share(&parameter.name));
     }
 
+    /// Each output's loss, before its weight, in the latest step or backward pass.
+    pub fn losses(&self) -> &[(String, f64)] {
+        &self.losses
+    }
+
+    /// The number of the latest forward pass, from 1. Steps count, and repeats don't.
+    pub fn passes(&self) -> u64 {
+        self.passes
+    }
+
     /// One whole step on one batch, from zero gradients. It gives the loss before the update.
     ///
     /// A loss that is not finite is an error, and leaves the weights as they were.
-    pub fn step(&mut self, feeds: impl Into<Feeds>, targets: &Tensor) -> Result<f64> {
-        self.timed_step(feeds.into(), targets, None)
+    pub fn step(&mut self, feeds: impl Into<Feeds>, targets: impl Into<Targets>) -> Result<f64> {
+        self.timed_step(feeds.into(), &targets.into(), None)
     }
 
     /// A [`step`](Self::step) that also notes the time of each instruction, by position.
     pub(crate) fn timed_step(
         &mut self,
         feeds: Feeds,
-        targets: &Tensor,
+        targets: &Targets,
         times: Option<&mut Vec<Duration>>,
     ) -> Result<f64> {
-        let (compiled, inputs) = self.prepare_step(feeds, targets)?;
+        let Prepared { compiled, inputs, targets } = self.prepare_step(feeds, targets)?;
         self.zero_grad();
         self.latest = None;
+        let statistics = self.clipping.as_ref().map(|_| self.variables.save_statistics()).transpose()?;
         let mut run = compiled.executable.bind(&mut self.arena, &inputs, &mut self.variables.buffers)?;
         if let Some(times) = times {
             times.resize(compiled.executable.program().instructions.len(), Duration::ZERO);
@@ -159,33 +155,51 @@ impl Trainer {
         }
         run.phase(Phase::Forward)?;
         run.phase(Phase::Loss)?;
-        let loss = finite(&run.output(0)?, self.updates)?;
+        self.losses = self.objective.read(&targets, self.updates, |index| run.output(index))?;
+        // Clipping needs every gradient before any weight changes, so that program only stores them.
+        self.accumulated.extend(compiled.reached.iter().filter(|_| statistics.is_some()));
         run.phase(Phase::Backward)?;
+        match statistics {
+            None => self.updates += 1,
+            Some(statistics) => {
+                let updated = self.update();
+                self.zero_grad();
+                updated.or_else(|error| self.variables.restore(&statistics).and(Err(error)))?;
+            }
+        }
         self.passes += 1;
-        self.updates += 1;
-        Ok(loss)
+        Ok(self.objective.total(self.losses.iter().map(|&(_, loss)| loss)))
     }
 
-    /// The program for a [`step`](Self::step), and its inputs.
-    pub(crate) fn prepare_step(
-        &mut self,
-        feeds: Feeds,
-        targets: &Tensor,
-    ) -> Result<(Arc<Compiled>, Vec<Tensor>)> {
+    pub(crate) fn prepare_step(&mut self, feeds: Feeds, targets: &Targets) -> Result<Prepared> {
         let feeds = feeds.named(self.runtime.model())?;
+        let targets = targets.matched(self.runtime.model(), &self.objective.outputs(), |_| false)?;
         let mut inputs = program_inputs(&feeds, self.seed, self.passes)?;
-        let job = Job { targets: Some(targets.ty().clone()), is_step: true, ..Job::default() };
-        let compiled = self.program(&job, &feeds, &inputs)?;
-        compiled.classes.map_or(Ok(()), |classes| self.loss.check_targets(targets, classes))?;
-        inputs.extend([targets.clone(), self.optimizer.settings(self.updates + 1)?]);
-        Ok((compiled, inputs))
+        let compiled = self.program(&Job { is_step: true, ..Job::for_targets(&targets) }, &feeds, &inputs)?;
+        self.objective.check(&targets, &compiled.classes)?;
+        inputs.extend(targets.iter().flatten().cloned().chain([self.settings()?]));
+        Ok(Prepared { compiled, inputs, targets })
     }
 
     /// The model's outputs in training mode. The running statistics follow the batch.
     pub fn forward(&mut self, feeds: impl Into<Feeds>) -> Result<Vec<Data>> {
-        let feeds = feeds.into().named(self.runtime.model())?;
-        let (inputs, signature) =
-            (program_inputs(&feeds, self.seed, self.passes)?, feeds::signature(&feeds)?);
+        let outputs = self.run_forward(feeds.into(), self.passes)?;
+        self.passes += 1;
+        Ok(outputs)
+    }
+
+    /// An earlier [`forward`](Self::forward) again, so that `backward` can go over it. `pass` is what
+    /// [`passes`](Self::passes) gave after it. Dropout has the same masks, and the running statistics stay.
+    pub fn repeat(&mut self, feeds: impl Into<Feeds>, pass: u64) -> Result<Vec<Data>> {
+        ensure!((1..=self.passes).contains(&pass), Input, "there is no pass {pass} to repeat, only {} so far", self.passes;
+            "give what `passes` was after that `forward`");
+        self.keeping_statistics(|trainer| trainer.run_forward(feeds.into(), pass - 1))
+    }
+
+    /// A forward pass, with the random numbers of the one that has so many `earlier` ones.
+    fn run_forward(&mut self, feeds: Feeds, earlier: u64) -> Result<Vec<Data>> {
+        let feeds = feeds.named(self.runtime.model())?;
+        let (inputs, signature) = (program_inputs(&feeds, self.seed, earlier)?, feeds::signature(&feeds)?);
         let job = self
             .habit
             .clone()
@@ -205,96 +219,63 @@ impl Trainer {
         let outputs =
             compiled.output_types.iter().enumerate().map(|(index, &dtype)| run.output(index)?.cast(dtype));
         let outputs = session::fill(&compiled.containers, outputs.collect::<Result<_>>()?)?;
-        self.passes += 1;
         self.latest = Some(ForwardPass { feeds, inputs, paused: Some((job, compiled)) });
         Ok(outputs)
     }
 
-    /// The backward pass of the latest [`forward`](Self::forward). It adds to the parameters' gradients, and
-    /// gives those of `wrt` from this pass alone.
+    /// The backward pass of the latest [`forward`](Self::forward). It adds to the parameters' gradients, unless
+    /// told not to, and gives those of `wrt` from this pass alone.
     pub fn backward(&mut self, from: &Backward) -> Result<Vec<Tensor>> {
-        let has_start = from.targets.is_some() || !from.output_gradients.is_empty();
+        let is_given = |output: &str| from.output_gradients.iter().any(|(name, _)| name == output);
+        let matched =
+            |targets: &Targets| targets.matched(self.runtime.model(), &self.objective.outputs(), is_given);
+        let targets = from.targets.as_ref().map_or(Ok(Vec::new()), matched)?;
+        let has_start = !targets.is_empty() || !from.output_gradients.is_empty();
         ensure!(has_start, Input, "a backward pass needs somewhere to start"; "give targets, or gradients of outputs");
-        let latest = self.latest.as_mut();
-        let latest = latest.ok_or_else(
-            || error!(Input, "there is no forward pass to go back over"; "call `forward` first"),
-        )?;
+        let Some(latest) = &mut self.latest else {
+            bail!(Input, "there is no forward pass to go back over"; "call `forward` first")
+        };
         let (feeds, mut inputs) = (latest.feeds.clone(), latest.inputs.clone());
+        let given = from.output_gradients.iter().map(|(name, given)| (name.clone(), given.ty().clone()));
         let job = Job {
-            targets: from.targets.as_ref().map(|targets| targets.ty().clone()),
-            output_gradients: from
-                .output_gradients
-                .iter()
-                .map(|(name, given)| (name.clone(), given.ty().clone()))
-                .collect(),
+            output_gradients: given.collect(),
             wrt: from.wrt.clone(),
-            is_step: false,
+            spares_parameters: !from.accumulate,
+            ..Job::for_targets(&targets)
         };
         let compiled = match latest.paused.take() {
             Some((planned, compiled)) if planned == job => compiled,
-            _ => self.repeat_forward(&job, &feeds, &inputs)?,
+            _ => self.keeping_statistics(|trainer| trainer.replan(&job, &feeds, &inputs))?,
         };
-        from.targets
-            .iter()
-            .zip(compiled.classes)
-            .try_for_each(|(targets, classes)| self.loss.check_targets(targets, classes))?;
-        inputs
-            .extend(from.targets.iter().chain(from.output_gradients.iter().map(|(_, given)| given)).cloned());
+        self.objective.check(&targets, &compiled.classes)?;
+        inputs.extend(
+            targets.iter().flatten().chain(from.output_gradients.iter().map(|(_, given)| given)).cloned(),
+        );
 
         let mut run = compiled.executable.bind(&mut self.arena, &inputs, &mut self.variables.buffers)?;
         run.phase(Phase::Loss)?;
-        let mut next = compiled.output_types.len();
-        if from.targets.is_some() {
-            finite(&run.output(next)?, self.updates)?;
-            next += 1;
-        }
+        let first = compiled.output_types.len();
+        self.losses = self.objective.read(&targets, self.updates, |index| run.output(first + index))?;
         self.accumulated.extend(&compiled.reached);
         run.phase(Phase::Backward)?;
         self.habit = Some((feeds::signature(&feeds)?, job));
-        (next..next + from.wrt.len()).map(|index| run.output(index)).collect()
+        (0..from.wrt.len()).map(|index| run.output(first + self.losses.len() + index)).collect()
     }
 
-    /// Runs the latest forward pass again under the plan for `job`, without counting its batch twice.
-    fn repeat_forward(&mut self, job: &Job, feeds: &NamedFeeds, inputs: &[Tensor]) -> Result<Arc<Compiled>> {
+    /// Runs the latest forward pass again under the plan for `job`.
+    fn replan(&mut self, job: &Job, feeds: &NamedFeeds, inputs: &[Tensor]) -> Result<Arc<Compiled>> {
         let compiled = self.program(job, feeds, inputs)?;
-        let statistics = self
-            .variables
-            .statistics
-            .iter()
-            .map(|running| Ok((running.slot, self.variables.read(running.slot)?)));
-        let statistics = statistics.collect::<Result<Vec<_>>>()?;
-        let finished = compiled
+        compiled
             .executable
             .bind(&mut self.arena, inputs, &mut self.variables.buffers)?
-            .phase(Phase::Forward);
-        for (slot, before) in statistics {
-            self.variables.buffers[slot].as_mut_slice().copy_from_slice(before.bytes());
-        }
-        finished.map(|()| compiled)
+            .phase(Phase::Forward)?;
+        Ok(compiled)
     }
 
-    /// Changes the weights by the gradients so far, which stay until [`zero_grad`](Self::zero_grad).
-    pub fn update(&mut self) -> Result<()> {
-        if self.accumulated.is_empty() {
-            return Ok(());
-        }
-        let executable = match self.update.take() {
-            Some((parameters, executable)) if parameters == self.accumulated => executable,
-            _ => self.compile_update(self.accumulated.iter().copied())?,
-        };
-        self.latest = None;
-        self.updates += 1;
-        let settings = [self.optimizer.settings(self.updates)?];
-        executable.bind(&mut self.arena, &settings, &mut self.variables.buffers)?.phase(Phase::Backward)?;
-        self.update = Some((self.accumulated.clone(), executable));
-        Ok(())
-    }
-
-    /// Forgets the gradients so far.
-    pub fn zero_grad(&mut self) {
-        for index in std::mem::take(&mut self.accumulated) {
-            self.variables.buffers[self.variables.parameters[index].gradient_slot()].as_mut_slice().fill(0u8);
-        }
+    /// Does `work` on a batch that the running statistics have already counted.
+    fn keeping_statistics<T>(&mut self, work: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
+        let (statistics, result) = (self.variables.save_statistics()?, work(self));
+        self.variables.restore(&statistics).and(result)
     }
 
     fn program(&mut self, job: &Job, feeds: &NamedFeeds, inputs: &[Tensor]) -> Result<Arc<Compiled>> {
@@ -316,14 +297,4 @@ impl Trainer {
         }
         Ok(compiled)
     }
-}
-
-fn finite(loss: &Tensor, updates: u64) -> Result<f64> {
-    let loss = loss.to_vec::<f64>()?[0];
-    let advice = match updates {
-        0 => "check the data for NaNs, and that it is scaled as the model expects",
-        _ => "lower the learning rate, say to a tenth, and check the data for NaNs",
-    };
-    ensure!(loss.is_finite(), Diverged, "the loss is {loss} at step {}", updates + 1; "{advice}");
-    Ok(loss)
 }

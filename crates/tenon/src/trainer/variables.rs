@@ -6,7 +6,7 @@ use tenon_lower::conv_weight_order;
 use tenon_model::Role;
 use tenon_program::{Builder, Value};
 use tenon_tensor::shape::{invert, permute};
-use tenon_tensor::{Buffer, Context, DType, Result, Tensor, TensorType, error};
+use tenon_tensor::{Buffer, Context, DType, Result, Tensor, TensorType, ensure, error};
 
 use super::select::Selection;
 use crate::runtime::Runtime;
@@ -42,6 +42,9 @@ impl Variable {
         held.transpose(&invert(&self.order))?.cast(self.dtype)
     }
 }
+
+/// Copies of what some slots held.
+pub(super) struct Saved(Vec<(usize, Tensor)>);
 
 pub(super) struct Variables {
     pub(super) parameters: Vec<Variable>,
@@ -90,6 +93,27 @@ impl Variables {
     pub(super) fn read(&self, slot: usize) -> Result<Tensor> {
         let ty = &self.owner(slot).ty;
         Tensor::from_bytes(ty.dtype, &ty.shape, Buffer::copy_of(self.buffers[slot].as_slice())?.into_bytes())
+    }
+
+    /// The values of some of the variables.
+    pub(super) fn save<'a>(&self, variables: impl Iterator<Item = &'a Variable>) -> Result<Saved> {
+        variables
+            .map(|variable| Ok((variable.slot, self.read(variable.slot)?)))
+            .collect::<Result<_>>()
+            .map(Saved)
+    }
+
+    pub(super) fn save_statistics(&self) -> Result<Saved> {
+        self.save(self.statistics.iter())
+    }
+
+    pub(super) fn restore(&mut self, saved: &Saved) -> Result<()> {
+        for (slot, value) in &saved.0 {
+            let fits = *slot < self.buffers.len() && self.owner(*slot).ty == *value.ty();
+            ensure!(fits, Input, "the saved weights are another trainer's"; "keep a `Fit` to the trainer that it was made with");
+            self.buffers[*slot].as_mut_slice().copy_from_slice(value.bytes());
+        }
+        Ok(())
     }
 
     /// Every variable's value, as the model stores it.
