@@ -1,6 +1,12 @@
 """Tests marked `long` run only when asked for."""
 
+import os
+import sys
+
 import pytest
+
+# The processes that tests start must find the same modules.
+os.environ["PYTHONPATH"] = os.pathsep.join(sys.path)
 
 
 def pytest_addoption(parser):

@@ -2,7 +2,6 @@
 
 import hashlib
 import itertools
-import os
 import subprocess
 import sys
 
@@ -118,10 +117,6 @@ def test_fresh_processes_save_the_same_bytes(is_small, tmp_path):
     path, hashes = tmp_path / "captioner.onnx", set()
     program = f"import test_examples; test_examples.full_captioner({is_small}).save({str(path)!r})"
     for _ in range(3 if is_small else 50):
-        subprocess.run(
-            [sys.executable, "-c", program],
-            env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)},
-            check=True,
-        )
+        subprocess.run([sys.executable, "-c", program], check=True)
         hashes.add(hashlib.sha256(path.read_bytes()).hexdigest())
     assert len(hashes) == 1

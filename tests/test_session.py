@@ -178,3 +178,9 @@ def test_the_package_runs_the_command(tmp_path):
     assert inspected.returncode == 0 and model.summary().strip() in inspected.stdout
     assert python("-m", "tenon", "inspect", tmp_path / "absent.onnx").returncode == 1
     assert python("-m", "tenon", "--no-such-flag").returncode == 2
+
+
+def test_half_precision_counts_and_epsilons_are_not_rounded():
+    g = Graph()
+    g("GlobalAveragePool", g.input("x", [1, 1, 300, 300], np.float16))
+    assert run(g.model(), np.full((1, 1, 300, 300), 2, np.float16))[0].item() == 2

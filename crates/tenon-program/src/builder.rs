@@ -7,6 +7,7 @@ use tenon_tensor::shape::checked_len;
 use tenon_tensor::{DType, Number, Result, Tensor, TensorType, ensure};
 
 use crate::known::Knowledge;
+use crate::ops::Elementwise;
 use crate::{Instruction, Leaf, Op, Oracle, Origin, Program, Source, Value, ValueId, ValueInfo};
 
 /// Constants up to this many elements fold at once. Larger ones are weights, and wait for a back end.
@@ -120,7 +121,11 @@ impl<'g> Builder<'g> {
 
     /// A tensor with one value everywhere.
     pub fn full(&self, dtype: DType, shape: &[usize], value: f64) -> Result<Value<'_>> {
-        self.numbers(dtype, &[], [value])?.broadcast(shape)
+        let mut scalar = self.numbers(dtype, &[], [value])?;
+        if dtype.is_half() && scalar.as_number() != Some(value) {
+            scalar = self.apply(Elementwise::Literal(dtype), &[self.numbers(DType::F32, &[], [value])?])?;
+        }
+        scalar.broadcast(shape)
     }
 
     /// Applies a primitive that has one output.
@@ -156,6 +161,7 @@ impl<'g> Builder<'g> {
             _ if self.touches_strings(inputs, types) => self.evaluate(inputs, Vec::new)?,
             // Passes look for these too, around the operators that can run on integers.
             _ if matches!(op, Op::Quantize(_) | Op::Dequantize(_)) => return Ok(None),
+            _ if matches!(op, Op::Elementwise(Elementwise::Literal(_))) => return Ok(None),
             // A float's broadcast stays visible, as patterns and fused kernels look for it.
             _ if matches!(op, Op::Broadcast(_)) && types[0].dtype.is_float() => return Ok(None),
             Some(constants) if matches!(op, Op::Reshape(_)) => constants,

@@ -117,7 +117,11 @@ impl<'g> Value<'g> {
 
     /// The number that it holds everywhere, if it is a constant scalar or the broadcast of one.
     pub fn as_number(self) -> Option<f64> {
-        let scalar = self.unbroadcast().as_constant().filter(|tensor| tensor.len() == 1)?;
+        let source = match self.unbroadcast().producer() {
+            Some((Op::Elementwise(Elementwise::Literal(_)), inputs)) => inputs[0],
+            _ => self.unbroadcast(),
+        };
+        let scalar = source.as_constant().filter(|tensor| tensor.len() == 1)?;
         scalar.to_vec::<f64>().ok()?.pop()
     }
 }

@@ -87,6 +87,11 @@ impl DType {
         !self.is_integer() && !matches!(self, Self::Bool | Self::String | Self::Complex64 | Self::Complex128)
     }
 
+    /// Whether it is `float16` or `bfloat16`.
+    pub fn is_half(self) -> bool {
+        matches!(self, Self::F16 | Self::BF16)
+    }
+
     /// Whether it is a signed or unsigned integer type.
     pub fn is_integer(self) -> bool {
         self.integer_range().is_some()

@@ -200,7 +200,7 @@ unsafe fn interpret<V: Vector>(steps: &[MapStep], values: &[*mut f32], len: usiz
             }
             Elementwise::Select => each!(|condition, yes, no| V::select(condition.equal(zero), no, yes)),
             Elementwise::Cast(DType::Bool) => each!(|x| V::select(x.equal(zero), zero, one)),
-            Elementwise::Cast(_) => each!(|x| x),
+            Elementwise::Cast(_) | Elementwise::Literal(_) => each!(|x| x),
             Elementwise::Activate(activation) => each!(|x| math::activate(activation, x)),
             Elementwise::ActivateGrad(activation) => {
                 each!(|dy, x| math::activate_gradient(activation, dy, x))

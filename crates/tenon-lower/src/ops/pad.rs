@@ -34,9 +34,12 @@ fn pad<'g>(node: &Node<'g>) -> Result<Value<'g>> {
         let (before, after) = (pads[index], pads[index + axes.len()]);
         let [front, back] = [before, after].map(|pad| pad.min(0).unsigned_abs() as usize);
         let (size, cropped) = (x.shape()[axis], front.saturating_add(back));
-        ensure!(cropped <= size, Shape, "it crops {cropped} from an axis of size {size}");
-        x = x.narrow(axis, front, size - cropped)?;
-        amounts[axis] = (before.max(0) as usize, after.max(0) as usize);
+        // What is cropped beyond the input comes off the padding at the other end.
+        let (excess, [before, after]) =
+            (cropped.saturating_sub(size), [before, after].map(|pad| pad.max(0) as usize));
+        ensure!(excess <= before.max(after), Shape, "it crops {cropped} from an axis of size {size}");
+        x = x.narrow(axis, front.min(size), size.saturating_sub(cropped))?;
+        amounts[axis] = (before.saturating_sub(excess), after.saturating_sub(excess));
     }
     let modes = [
         ("constant", Mode::Constant),

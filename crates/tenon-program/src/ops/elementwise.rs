@@ -19,6 +19,9 @@ pub enum Elementwise {
     Select,
     /// `x` in another numeric type; see [`Tensor::cast`].
     Cast(DType),
+    /// A number of Tenon's own making that stands beside values of a half type. It is never rounded to that
+    /// type where they are computed in `float32`, as an epsilon or a count would not survive it.
+    Literal(DType),
     /// `f(x)`
     Activate(Activation),
     /// `dy * f'(x)`, of `(dy, x)`.
@@ -28,7 +31,7 @@ pub enum Elementwise {
 impl Elementwise {
     fn arity(self) -> usize {
         match self {
-            Self::Unary(_) | Self::Cast(_) | Self::Activate(_) => 1,
+            Self::Unary(_) | Self::Cast(_) | Self::Literal(_) | Self::Activate(_) => 1,
             Self::Binary(_) | Self::Compare(_) | Self::ActivateGrad(_) => 2,
             Self::Select => 3,
         }
@@ -46,7 +49,7 @@ impl Primitive for Elementwise {
         let (valid, dtype) = match *self {
             Self::Select => (inputs[0].dtype == DType::Bool, given.dtype),
             Self::Compare(_) => (numeric(given.dtype) || given.dtype == DType::String, DType::Bool),
-            Self::Cast(dtype) => (numeric(given.dtype) && numeric(dtype), dtype),
+            Self::Cast(dtype) | Self::Literal(dtype) => (numeric(given.dtype) && numeric(dtype), dtype),
             Self::Binary(op) if op.is_bitwise() => {
                 (numeric(given.dtype) && !given.dtype.is_float(), given.dtype)
             }
@@ -75,7 +78,7 @@ impl Primitive for Elementwise {
             }
             Self::Compare(op) if is_float => zip(inputs, out, |a: f64, b| Ok(op.holds(&a, &b).into())),
             Self::Compare(op) => zip(inputs, out, |a: i128, b| Ok(op.holds(&a, &b).into())),
-            Self::Cast(dtype) => x.cast(dtype),
+            Self::Cast(dtype) | Self::Literal(dtype) => x.cast(dtype),
             Self::Select => {
                 let sides = x.bytes().iter().enumerate();
                 pick(&inputs[1..], out, sides.map(|(index, &holds)| (usize::from(holds == 0), index)))
@@ -90,7 +93,7 @@ impl Primitive for Elementwise {
             Self::Unary(op) => vec![Some(op.gradient(x, y, dy)?)],
             Self::Binary(op) => op.gradient([x, at.inputs[1]], y, dy)?.map(Some).into(),
             Self::Select => vec![None, Some(dy.where_(x, 0.0)?), Some(dy.where_(x.not()?, 0.0)?)],
-            Self::Cast(_) => vec![Some(dy.cast(x.dtype())?)],
+            Self::Cast(_) | Self::Literal(_) => vec![Some(dy.cast(x.dtype())?)],
             Self::Activate(activation) => {
                 let kept = if activation.slope_follows_from_output() { y } else { x };
                 vec![Some(through_activation(activation, dy, kept)?)]

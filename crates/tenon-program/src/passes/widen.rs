@@ -7,17 +7,13 @@ use super::rewrite::copy_leaves;
 use crate::ops::Elementwise;
 use crate::{Builder, Op, Program, Value, ValueId};
 
-fn is_half(dtype: DType) -> bool {
-    matches!(dtype, DType::F16 | DType::BF16)
-}
-
 fn widen(value: Value<'_>) -> Result<Value<'_>> {
-    if is_half(value.dtype()) { value.cast(DType::F32) } else { Ok(value) }
+    if value.dtype().is_half() { value.cast(DType::F32) } else { Ok(value) }
 }
 
 /// Values are rounded only at a cast and at the outputs; before gradients, which would underflow, not even there.
 pub(super) fn compute_halves_as_floats(program: &Program, stage: Stage) -> Result<Program> {
-    if !program.values.iter().any(|info| is_half(info.ty.dtype)) {
+    if !program.values.iter().any(|info| info.ty.dtype.is_half()) {
         return Ok(program.clone());
     }
     let builder = Builder::new();
@@ -33,10 +29,11 @@ pub(super) fn compute_halves_as_floats(program: &Program, stage: Stage) -> Resul
         let inputs = read(&values, &instruction.inputs, matches!(instruction.op, Op::Host(_)))?;
         let outputs = match instruction.op {
             Op::Elementwise(Elementwise::Cast(dtype))
-                if is_half(dtype) && stage == Stage::BeforeGradients =>
+                if dtype.is_half() && stage == Stage::BeforeGradients =>
             {
                 inputs[0].cast(DType::F32).map(|value| vec![value])
             }
+            Op::Elementwise(Elementwise::Literal(_)) => Ok(inputs),
             Op::Elementwise(Elementwise::Cast(dtype)) => inputs[0].cast(dtype).map(|value| vec![value]),
             _ => builder.emit(instruction.op.clone(), &inputs),
         };
