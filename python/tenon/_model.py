@@ -155,6 +155,16 @@ class Model:
         return Model(self._native.fold_batch_norm())
 
     @guarded
+    def simplify(self) -> Model:
+        """A model that computes the same with fewer nodes. Its inputs, outputs and free sizes stay."""
+        return Model(self._native.simplify())
+
+    @guarded
+    def with_opset(self, version: int) -> Model:
+        """The same model in a later version of ONNX's standard operators."""
+        return Model(self._native.with_opset(version))
+
+    @guarded
     def save(self, path: Path) -> None:
         """Writes it atomically. Above 2 GiB, the weights go to `<path>.data`."""
         expect(path, (str, os.PathLike), "path", "a path")
@@ -174,7 +184,7 @@ class Model:
 
 @guarded
 def load(source: Path | bytes | bytearray | memoryview) -> Model:
-    """Reads a model from the path of an `.onnx` file, or from such a file's contents."""
+    """Reads a model from an `.onnx` file's path or contents, from `zoo:NAME` or from `hf:OWNER/REPO/FILE`."""
     if isinstance(source, bytes | bytearray | memoryview):
         return Model(_native.Model.from_bytes(bytes(source)))
     expect(source, (str, os.PathLike), "source", "a path or bytes")

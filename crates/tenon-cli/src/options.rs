@@ -9,7 +9,7 @@ use tenon_tensor::{ensure, error};
 /// The model that a command works on.
 #[derive(clap::Args)]
 pub(crate) struct ModelSource {
-    /// An .onnx file
+    /// An .onnx file, zoo:NAME or hf:OWNER/REPO/FILE
     #[arg(id = "model", value_name = "MODEL")]
     pub(crate) path: PathBuf,
 }

@@ -154,7 +154,7 @@ impl<'a> Norm<'a> {
 }
 
 /// Which output channel the element of a layer's weight at some position belongs to.
-fn channel_of_weight(node: &Node, layer: &Layer) -> impl Fn(usize) -> usize {
+pub(crate) fn channel_of_weight(node: &Node, layer: &Layer) -> impl Fn(usize) -> usize {
     let ty = &layer.weight.constant.ty;
     let (row_len, rows, columns) = (ty.len() / ty.shape[0], ty.shape[0], ty.shape[1]);
     let by_rows = layer.kind == LayerKind::Conv || node.flag("transB");

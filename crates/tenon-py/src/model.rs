@@ -90,6 +90,14 @@ impl Model {
         detached(py, || self.0.with_parameters(values)).map(Self)
     }
 
+    fn simplify(&self, py: Python<'_>) -> Result<Self> {
+        detached(py, || self.0.simplify()).map(Self)
+    }
+
+    fn with_opset(&self, py: Python<'_>, version: i64) -> Result<Self> {
+        detached(py, || self.0.with_opset(version)).map(Self)
+    }
+
     fn classes(&self) -> Result<Option<Vec<String>>> {
         Ok(self.0.classes()?)
     }

@@ -21,6 +21,7 @@ mod event;
 mod feeds;
 mod finetune;
 mod gradients;
+mod hub;
 mod intake;
 mod loss;
 mod model;
@@ -28,6 +29,8 @@ pub mod nn;
 pub mod optim;
 mod runtime;
 mod session;
+mod simplify;
+mod source;
 mod statistics;
 mod summary;
 mod survey;
@@ -37,6 +40,7 @@ mod task;
 #[doc(hidden)]
 pub mod text;
 mod trainer;
+pub mod zoo;
 
 pub use arrays::to_arrays;
 pub use bench::{Bench, BenchOptions, Timing, bench};

@@ -26,11 +26,6 @@ impl From<&ValueInfo> for Port {
 }
 
 impl Model {
-    /// Reads an `.onnx` file, and any weights that it keeps in files beside it.
-    pub fn load(path: impl AsRef<Path>) -> Result<Self> {
-        tenon_model::Model::load(path).map(Self)
-    }
-
     /// Reads the contents of an `.onnx` file.
     pub fn from_bytes(bytes: &[u8]) -> Result<Self> {
         tenon_model::Model::from_bytes(bytes).map(Self)

@@ -14,7 +14,8 @@ use crate::table::Table;
 
 #[derive(clap::Args)]
 #[command(group(
-    ArgGroup::new("edits").required(true).multiple(true).args(["cut_after", "cut_before", "classes", "input_shape"])
+    ArgGroup::new("edits").required(true).multiple(true)
+        .args(["cut_after", "cut_before", "classes", "input_shape", "opset", "simplify"])
 ))]
 pub(crate) struct Arguments {
     #[command(flatten)]
@@ -33,6 +34,12 @@ pub(crate) struct Arguments {
     classes: Option<usize>,
     #[command(flatten)]
     shapes: InputShapes,
+    /// Upgrade the standard operators to this version
+    #[arg(long, value_name = "N")]
+    opset: Option<i64>,
+    /// Fold constants and batch norms, and drop the nodes that do nothing
+    #[arg(long)]
+    simplify: bool,
     #[command(flatten)]
     format: Format,
 }
@@ -75,5 +82,9 @@ fn edit(mut model: Model, arguments: &Arguments) -> Result<Model> {
     if let Some(classes) = arguments.classes {
         model = model.replace_head(classes)?;
     }
-    arguments.shapes.apply(model)
+    model = arguments.shapes.apply(model)?;
+    if let Some(version) = arguments.opset {
+        model = model.with_opset(version)?;
+    }
+    if arguments.simplify { model.simplify() } else { Ok(model) }
 }

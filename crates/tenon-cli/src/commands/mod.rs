@@ -8,6 +8,7 @@ mod eval;
 mod inspect;
 mod run;
 mod train;
+mod zoo;
 
 use tenon::Result;
 
@@ -25,12 +26,14 @@ pub(crate) enum Command {
     Eval(eval::Arguments),
     /// Fine-tune a model on your data
     Train(train::Arguments),
-    /// Cut a model, replace its head or change its input shapes
+    /// Cut or simplify a model, or change its head, input shapes or opset
     Edit(edit::Arguments),
     /// Find the first layer where two models part, or check one against recorded outputs
     Diff(diff::Arguments),
     /// Time a run or a training step, as a whole or layer by layer
     Bench(bench::Arguments),
+    /// List the pretrained models that zoo:NAME stands for
+    Zoo(zoo::Arguments),
 }
 
 impl Command {
@@ -44,6 +47,7 @@ impl Command {
             Self::Edit(arguments) => edit::run(&arguments).map(Status::from),
             Self::Diff(arguments) => diff::run(&arguments),
             Self::Bench(arguments) => bench::run(&arguments).map(Status::from),
+            Self::Zoo(arguments) => zoo::run(&arguments).map(Status::from),
         }
     }
 }

@@ -108,3 +108,14 @@ fn a_wrong_edit_writes_nothing() {
         assert!(!folder.path("new.onnx").exists());
     }
 }
+
+#[test]
+fn an_upgraded_and_simplified_model_computes_the_same() {
+    let folder =
+        Folder::with("in x [2,3,4]; out y [2,3]; a = Identity x; y = ReduceMean a axes=[2] keepdims=0");
+    folder.json("edit m.onnx --opset 18 --simplify --out new.onnx", 0);
+    let edited = tenon_model::Model::load(folder.path("new.onnx")).unwrap();
+    assert_eq!((edited.opset(""), edited.graph().nodes.len()), (Some(18), 1));
+    folder.json("diff m.onnx new.onnx", 0);
+    folder.refuses("edit m.onnx --opset 11 --out old.onnx", &["m.onnx", "17", "11"]);
+}

@@ -61,12 +61,12 @@ struct Extent {
     length: u64,
 }
 
-/// Moves every external tensor of the model at `path` into `raw_data`.
-pub(super) fn read(model: &mut ModelProto, path: &Path) -> Result<()> {
+/// Moves every external tensor into `raw_data`.
+pub(super) fn read(model: &mut ModelProto, locate: &dyn Fn(&str) -> Result<PathBuf>) -> Result<()> {
     let mut read: HashMap<Extent, Bytes> = HashMap::new();
     let mut bring_in = |tensor: &mut TensorProto| {
         let extent = Extent::of(tensor)?;
-        let bytes = read.get(&extent).cloned().map_or_else(|| extent.read(path), Ok)?;
+        let bytes = read.get(&extent).cloned().map_or_else(|| extent.read(&locate(&extent.location)?), Ok)?;
         read.insert(extent, bytes.clone());
         (tensor.raw_data, tensor.data_location, tensor.external_data) = (Some(bytes), None, Vec::new());
         Ok(())
@@ -98,11 +98,10 @@ impl Extent {
         Ok(Self { location: location.clone(), offset: number("offset")?.unwrap_or(0), length })
     }
 
-    fn read(&self, model: &Path) -> Result<Bytes> {
+    fn read(&self, path: &Path) -> Result<Bytes> {
         let Self { location, offset, length } = self;
-        let path = resolve(location, model)?;
-        let failed = |error: io::Error| Error::io(&path, &error);
-        let mut file = File::open(&path).map_err(failed)?;
+        let failed = |error: io::Error| Error::io(path, &error);
+        let mut file = File::open(path).map_err(failed)?;
         let (size, end) = (file.metadata().map_err(failed)?.len(), offset.saturating_add(*length));
         ensure!(end <= size, Model, "its data ends at byte {end} of `{location}`, which has only {size}";
             "that file is cut off, or is only a Git LFS pointer; download it again");
@@ -115,7 +114,7 @@ impl Extent {
 }
 
 /// The file that `location` names. A model must not be able to read whatever file it likes.
-fn resolve(location: &str, model: &Path) -> Result<PathBuf> {
+pub(super) fn resolve(location: &str, model: &Path) -> Result<PathBuf> {
     let outside = || {
         error!(Model, "its data is in `{location}`, outside the model's folder";
             "keep a model's weights in a plain file in its own folder")

@@ -7,7 +7,7 @@ mod writer;
 
 use std::fs::File;
 use std::io::Read;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use prost::Message;
 use tenon_tensor::file::{check_writable, write_atomically};
@@ -24,6 +24,11 @@ impl Model {
     /// Reads an `.onnx` file, with any weights that it keeps in other files.
     pub fn load(path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref();
+        Self::load_with(path, &|location| external::resolve(location, path))
+    }
+
+    /// As [`load`](Self::load), where `locate` finds each other file by the name that the model gives it.
+    pub fn load_with(path: &Path, locate: &dyn Fn(&str) -> Result<PathBuf>) -> Result<Self> {
         let about = path.metadata().map_err(|error| Error::io(path, &error))?;
         if !about.is_file() {
             return Err(diagnose::not_a_file(path).at(path.display()));
@@ -31,7 +36,7 @@ impl Model {
         let file = File::open(path).map_err(|error| Error::io(path, &error))?;
         let load = || {
             let mut proto = decode(file, about.len())?;
-            external::read(&mut proto, path)?;
+            external::read(&mut proto, locate)?;
             Self::from_proto(proto)
         };
         load().at(|| path.display())

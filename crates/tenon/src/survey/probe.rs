@@ -163,6 +163,18 @@ impl Probe {
         alone.chain(sizes.iter().filter(|_| !is_one_of_a_kind).map(|&to| moved(to, true))).collect()
     }
 
+    /// Probes in which the free sizes of one kind are tiny, odd or large.
+    pub(super) fn extremes(&self) -> Vec<Self> {
+        let changes: [fn(usize) -> usize; 5] =
+            [|_| 1, |_| 3, |size| size + 1, |size| 3 * size + 2, |size| 5 * size + 160];
+        let mut probes = Vec::new();
+        for (role, change) in self.free.iter().flat_map(|free| changes.map(|change| (free.role, change))) {
+            let probe = self.resized(|free| if free.role == role { change(free.size) } else { free.size });
+            probes.extend(Some(probe).filter(|probe| probe != self && !probes.contains(probe)));
+        }
+        probes
+    }
+
     /// A value for each input.
     pub(crate) fn feeds(&self, contents: Contents) -> Result<NamedFeeds> {
         let feed = |(name, ty): &(String, ValueType)| {

@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 
 use tenon_model::{Dim, Model, ValueType};
-use tenon_tensor::{Error, ErrorKind, Result};
+use tenon_tensor::{Error, ErrorKind, Result, TensorType};
 
 use super::{Contents, Probe, Survey};
 use crate::runtime::Runtime;
@@ -62,6 +62,27 @@ impl Shapes {
         let declared = graph.value_info.iter().chain(&graph.outputs).chain(&graph.inputs);
         let declared = declared.map(|info| (info.name.clone(), info.ty())).collect();
         Ok(Self { seen, stuck, selected: after_selections(runtime.model()), declared })
+    }
+
+    /// The type of each tensor that lowering reaches, with sizes that a rewrite can rely on.
+    ///
+    /// More sizes are tried, and nothing is taken from the file's hints.
+    pub(crate) fn certain(runtime: &Runtime) -> Result<HashMap<String, ValueType>> {
+        let mut shapes = Self::on(runtime)?;
+        shapes.declared.clear();
+        for probe in shapes.base().0.extremes() {
+            let survey = probe.survey(runtime, Contents::Blank)?;
+            shapes.seen.push((probe, survey));
+        }
+        let (base, survey) = shapes.base();
+        let ty = |(name, first): (&String, &TensorType)| {
+            // A value that was seen at only one setting of a free size says nothing of the others.
+            let seen = shapes.seen.iter().filter(|(_, survey)| survey.types.contains_key(name));
+            let has_moved = |at: usize| seen.clone().any(|(probe, _)| probe.free[at] != base.free[at]);
+            let shapeless = ValueType::Tensor { dtype: first.dtype, shape: None };
+            (name.clone(), if (0..base.free.len()).all(has_moved) { shapes.ty(name) } else { shapeless })
+        };
+        Ok(survey.types.iter().map(ty).collect())
     }
 
     /// The sizes that fit best, and what was seen at them.

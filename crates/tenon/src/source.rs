@@ -1,0 +1,35 @@
+//! Where a model comes from: a file, the zoo or the Hugging Face Hub.
+
+use std::path::Path;
+
+use tenon_tensor::{Context, Result, bail};
+
+use crate::hub::Repository;
+use crate::{Model, zoo};
+
+impl Model {
+    /// Reads a model, with any weights that it keeps in files beside it.
+    ///
+    /// `source` is the path of an `.onnx` file, `zoo:NAME` for one of the [`zoo`]'s, or `hf:OWNER/REPO/FILE` for
+    /// a file on Hugging Face. Downloads go to the cache that Python's `huggingface_hub` uses.
+    pub fn load(source: impl AsRef<Path>) -> Result<Self> {
+        let path = source.as_ref();
+        match path.to_str().and_then(|text| text.split_once(':')) {
+            Some(("zoo", name)) => zoo::load(name).at(|| path.display()),
+            Some(("hf", address)) => from_hub(address).at(|| path.display()),
+            _ => tenon_model::Model::load(path).map(Self),
+        }
+    }
+}
+
+fn from_hub(address: &str) -> Result<Model> {
+    let [owner, name, file] = address.trim_start_matches('/').splitn(3, '/').collect::<Vec<_>>()[..] else {
+        bail!(Input, "this names no file"; "write hf:OWNER/REPO/FILE, as in hf:Xenova/all-MiniLM-L6-v2/onnx/model.onnx")
+    };
+    let repository = Repository::new(&format!("{owner}/{name}"))?;
+    let (path, commit) = repository.latest(file)?;
+    let folder = &file[..file.rfind('/').map_or(0, |slash| slash + 1)];
+    let locate =
+        |location: &str| repository.at(&commit, &format!("{folder}{}", location.trim_start_matches("./")));
+    tenon_model::Model::load_with(&path, &locate).map(Model)
+}
