@@ -298,6 +298,7 @@ def test_the_zoo_takes_exactly_its_own_tensors(hub):
         ["batch", 1000],
     )
     assert model.metadata["tenon.image.size"] == "224x224"
+    assert [port.shape[1] for port in model.cut(outputs=["layer2", "global_pool"]).outputs] == [128, 512]
     for commit, change, message in [
         ("b", {"fc.bias": [10]}, "`fc.bias`.*shape"),
         ("c", {"more": [1]}, "`more`"),

@@ -39,7 +39,7 @@ impl Network {
             Self::Vgg { depth, has_norm } => (vgg(&input, depth, has_norm)?, "head.fc"),
             Self::MobileNetV2 => (mobilenet_v2(&input)?, "classifier"),
         };
-        let features = maps.named("feature_map")?.global_average_pool()?.named("features")?;
+        let features = maps.named("feature_map")?.global_average_pool()?.named("global_pool")?;
         let logits = Dense::new(CLASSES).init(BLANK).named(head).call(&features)?;
         nn::model(&[&input], &[("logits", &logits)], 0)
     }
@@ -63,6 +63,7 @@ fn resnet(x: &Symbol, block: Block, depths: [usize; 4]) -> Result<Symbol> {
             let stride = if stage > 0 && index == 0 { 2 } else { 1 };
             x = residual(&x, block, 64 << stage, stride, &format!("layer{}.{index}.", stage + 1))?;
         }
+        x = x.named(&format!("layer{}", stage + 1))?;
     }
     Ok(x)
 }
