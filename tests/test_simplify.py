@@ -5,8 +5,10 @@ import onnx
 import pytest
 
 import tenon
+from node_cases import all_cases, excuse
 from random_graphs import RandomGraph
-from support import assert_close, load, normal, run_onnxruntime
+from support import assert_close, load, normal, run, run_onnxruntime
+from test_node_suite import assert_matches
 from test_opsets import FILES, is_valid, open_file
 from test_random_graphs import LEAST, SEEDS
 
@@ -126,3 +128,28 @@ def test_patterns(name):
 def test_weights_that_were_merely_equal_stay_apart():
     model = parse("twin = Identity (w)  a = Conv (x, w)  b = Relu (a)  y = Conv (b, twin)")
     assert list(model.simplify().parameters()) == list(model.parameters()) == ["w", "twin"]
+
+
+def with_shapes_of_outputs(case, stored):
+    """The case's model, which also gives each tensor's shape; with `stored`, its inputs are initializers."""
+    proto, outputs = onnx.load_from_string(case.model), dict(case.outputs)
+    graph = proto.graph
+    if any(opset.domain == "" for opset in proto.opset_import):
+        for name in [output.name for output in graph.output if output.type.HasField("tensor_type")]:
+            graph.node.append(onnx.helper.make_node("Shape", [name], [f"{name}/shape"]))
+            graph.output.append(onnx.helper.make_empty_tensor_value_info(f"{name}/shape"))
+            outputs[f"{name}/shape"] = np.array(outputs[name].shape, np.int64)
+    tensors = {value.name for value in graph.input if stored and value.type.HasField("tensor_type")}
+    graph.initializer.extend(onnx.numpy_helper.from_array(case.feeds[name], name) for name in tensors)
+    return load(proto), {name: feed for name, feed in case.feeds.items() if name not in tensors}, outputs
+
+
+NODE_CASES = [case for case in all_cases() if not excuse("node", case.name) and "expanded" not in case.name]
+
+
+@pytest.mark.parametrize("case", NODE_CASES, ids=lambda case: case.name)
+def test_every_operator_survives_both_edits(case):
+    for stored in (False, True):
+        model, feeds, outputs = with_shapes_of_outputs(case, stored)
+        for actual, name in zip(run(model.with_opset(29).simplify(), feeds), outputs, strict=True):
+            assert_matches(actual, outputs[name], case, name)
