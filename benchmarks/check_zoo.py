@@ -28,15 +28,17 @@ SHAPES = [(2, 3, 224, 224), (1, 3, 250, 288)]
 
 
 def with_random_weights(name: str) -> torch.nn.Module:
-    """A network in which every layer counts, and whose values stay near 1."""
+    """A network in which every layer counts, with batch norms that fit its weights."""
     network = timm.create_model(name)
     for module in network.modules():
         if isinstance(module, torch.nn.Conv2d):
             torch.nn.init.kaiming_normal_(module.weight)
         if isinstance(module, torch.nn.BatchNorm2d):
-            torch.nn.init.uniform_(module.weight, 0.1, 0.5)
+            torch.nn.init.uniform_(module.weight, 0.5, 2)
+            # With half of its ReLUs off, a deep random network magnifies rounding errors, PyTorch's too.
+            torch.nn.init.uniform_(module.bias, 0, 3)
             module.momentum = 1.0
-        if isinstance(getattr(module, "bias", None), torch.Tensor):
+        elif isinstance(getattr(module, "bias", None), torch.Tensor):
             torch.nn.init.normal_(module.bias, std=0.1)
     network.train()(torch.randn(SHAPES[0]))
     return network
