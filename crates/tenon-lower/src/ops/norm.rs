@@ -73,7 +73,12 @@ fn batch_normalization<'g>(node: &Node<'g>) -> Result<Vec<Value<'g>>> {
 
 /// Divides by a power of the sum of squares over neighbouring channels.
 fn local_response_normalization<'g>(node: &Node<'g>) -> Result<Value<'g>> {
-    let x = channels_last(node.input_of_rank(0, 2)?)?;
+    // The squares overflow a half type.
+    super::arithmetic::in_full_precision(node.input_of_rank(0, 2)?, |x| divide_by_neighbours(node, x))
+}
+
+fn divide_by_neighbours<'g>(node: &Node<'g>, x: Value<'g>) -> Result<Value<'g>> {
+    let x = channels_last(x)?;
     let (size, channels) = (sizes("size", &[node.required("size", Node::int)?])?[0], x.shape()[x.rank() - 1]);
     let pad = (size.saturating_sub(1) / 2) as isize;
     let window = Window(vec![Sweep { input: channels, output: channels, kernel: size, pad, ..Sweep::UNIT }]);
