@@ -31,7 +31,7 @@ def pretrained_encoder(source: str, layer: str, image: nn.Symbol) -> nn.Symbol:
 
 
 def captioner(image: nn.Symbol, features: nn.Symbol, words: int, width: int, units: int) -> tenon.Model:
-    """From a picture and the words so far to the scores of each next word. Word 0 is padding, and is skipped."""
+    """From a picture and the words so far to the scores of each next word. Padding is skipped."""
     tokens = nn.input("tokens", ["batch", "time"], "int64")
     embedded = nn.Embedding(words, width, padding=PAD, name="embedding")(tokens)
     steps = nn.concat([embedded, features.repeat_for(tokens)])

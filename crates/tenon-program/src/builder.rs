@@ -161,7 +161,16 @@ impl<'g> Builder<'g> {
             _ if self.touches_strings(inputs, types) => self.evaluate(inputs, Vec::new)?,
             // Passes look for these too, around the operators that can run on integers.
             _ if matches!(op, Op::Quantize(_) | Op::Dequantize(_)) => return Ok(None),
-            _ if matches!(op, Op::Elementwise(Elementwise::Literal(_))) => return Ok(None),
+            // Arithmetic on a half type waits until it is widened, or it would round and overflow at each step.
+            _ if types[0].dtype.is_half()
+                && matches!(
+                    op,
+                    Op::Elementwise(_) | Op::Reduce(_) | Op::Pool(_) | Op::MatMul(_) | Op::Conv(_)
+                )
+                && !matches!(op, Op::Elementwise(Elementwise::Cast(_))) =>
+            {
+                return Ok(None);
+            }
             // A float's broadcast stays visible, as patterns and fused kernels look for it.
             _ if matches!(op, Op::Broadcast(_)) && types[0].dtype.is_float() => return Ok(None),
             Some(constants) if matches!(op, Op::Reshape(_)) => constants,

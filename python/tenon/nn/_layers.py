@@ -1,6 +1,6 @@
 """The layers that have weights. A layer that is called twice shares them.
 
-A layer's weights are `<name>.weight`, `<name>.bias` and so on. Layers with no name are numbered in each model.
+A layer's weights are `<name>.weight`, `<name>.bias` and so on. Nameless ones are numbered in each model.
 """
 
 from __future__ import annotations

@@ -47,11 +47,11 @@ struct Sample {
 /// The names of the free sizes so far. A name's position gives the sizes that stand for it.
 static FREE_SIZES: Mutex<Vec<String>> = Mutex::new(Vec::new());
 
-/// Multiples of 32, which survive a network's halvings, in ratios that no two names share.
+/// Multiples of 32 from 224 on, which survive a network's halvings, in ratios that no two names share.
 fn stand_ins() -> impl Iterator<Item = [usize; 2]> {
     let is_coprime = |&[a, b]: &[usize; 2]| (2..=a).all(|factor| a % factor != 0 || b % factor != 0);
-    (3..)
-        .flat_map(|large| (2..large).map(move |small| [small, large]))
+    (8..)
+        .flat_map(|large| (7..large).map(move |small| [small, large]))
         .filter(is_coprime)
         .map(|pair| pair.map(|size| 32 * size))
 }

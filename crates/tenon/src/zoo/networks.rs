@@ -3,7 +3,6 @@
 use tenon_model::Dim;
 use tenon_tensor::{DType, Result};
 
-use super::SIZE;
 use crate::Model;
 use crate::nn::{self, BatchNorm, Conv, Dense, Init, Symbol};
 
@@ -34,11 +33,7 @@ impl Network {
     /// From `input`, of any batch size, height and width, to `logits`. All its weights are blank.
     pub(super) fn build(self) -> Result<Model> {
         let [batch, height, width] = ["batch", "height", "width"].map(|name| Dim::Named(name.into()));
-        let free = vec![batch.clone(), Dim::Fixed(3), height, width];
-        // Layers try free sizes at values that are too small for VGG, so its sides are freed afterwards.
-        let is_vgg = matches!(self, Self::Vgg { .. });
-        let trained = vec![batch, Dim::Fixed(3), Dim::Fixed(SIZE.0), Dim::Fixed(SIZE.1)];
-        let input = Symbol::input("input", DType::F32, if is_vgg { &trained } else { &free })?;
+        let input = Symbol::input("input", DType::F32, &[batch, Dim::Fixed(3), height, width])?;
         let (maps, head) = match self {
             Self::ResNet(block, depths) => (resnet(&input, block, depths)?, "fc"),
             Self::Vgg { depth, has_norm } => (vgg(&input, depth, has_norm)?, "head.fc"),
@@ -46,8 +41,7 @@ impl Network {
         };
         let features = maps.named("feature_map")?.global_average_pool()?.named("global_pool")?;
         let logits = Dense::new(CLASSES).init(BLANK).named(head).call(&features)?;
-        let model = nn::model(&[&input], &[("logits", &logits)], 0)?;
-        if is_vgg { model.with_input_shape(&[("input".into(), free)]) } else { Ok(model) }
+        nn::model(&[&input], &[("logits", &logits)], 0)
     }
 }
 
