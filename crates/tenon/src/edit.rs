@@ -107,10 +107,7 @@ impl Model {
     }
 
     pub(crate) fn with_free_batch(&self) -> Result<tenon_model::Model> {
-        let shapes = Shapes::of(&self.0)?;
-        self.0.free_batch(
-            &shapes.base().1.types.iter().map(|(name, ty)| (name.clone(), ty.shape.clone())).collect(),
-        )
+        crate::survey::free_batch_at(&self.0, &Shapes::of(&self.0)?.base().1.types)
     }
 
     /// Fails if an edited model doesn't lower, unless the original didn't either.

@@ -10,13 +10,23 @@ use crate::runtime::{Runtime, Tracing, program_inputs};
 /// The gradient of each input or stored constant in `wrt`, given those of some outputs.
 ///
 /// The graph is differentiated as [`Session`](crate::Session) runs it: Dropout is idle, and batch norm uses
-/// its stored statistics. What no given output depends on gets zeros.
+/// its stored statistics. What no given output depends on gets zeros. Weights that an exporter merged behind
+/// Identity nodes count as one, unless `wrt` names one of the copies.
 pub fn gradients(
     model: &Model,
     feeds: impl Into<Feeds>,
     output_gradients: &[(String, Tensor)],
     wrt: &[impl AsRef<str>],
 ) -> Result<Vec<Tensor>> {
+    // `parameters` also names the copies that an exporter merged, and those exist only once they are untied.
+    let is_merged = |name: &str| {
+        model.0.graph().nodes.iter().any(|node| node.op_type == "Identity" && node.outputs == [name])
+    };
+    let model = &if wrt.iter().any(|name| is_merged(name.as_ref())) {
+        Model(model.0.untie()?)
+    } else {
+        model.clone()
+    };
     let mut feeds = feeds.into().named(&model.0)?;
     feeds::check(&model.0, &feeds)?;
     let weights = model.0.all_weights()?;

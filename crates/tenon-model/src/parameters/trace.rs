@@ -48,6 +48,8 @@ enum Value {
     LoneUnit,
     /// A part cut from an activation since the last layer.
     Part,
+    /// An activation straight from a Reshape.
+    Regrouped,
 }
 
 impl Value {
@@ -216,6 +218,7 @@ impl<'a> Tracer<'a> {
             None => Value::Input,
             Some(_) if data.clone().all(|value| matches!(value, Value::Part)) => Value::Part,
             Some(Value::LoneUnit) if op == "Add" => Value::LoneUnit,
+            Some(Value::Regrouped) if op == "InstanceNormalization" => Value::Regrouped,
             Some(_) => Value::Activation,
         };
         for (slot, value) in inputs.iter().enumerate() {
@@ -230,6 +233,7 @@ impl<'a> Tracer<'a> {
             ("Add" | "Sub" | "Mul" | "Div" | "Clip" | "Gather", Value::Input) => Value::Input,
             (_, Value::Input) if !sources.is_empty() => Value::Input,
             ("Slice" | "Split", _) => Value::Part,
+            ("Reshape", _) => Value::Regrouped,
             ("Add" | "Sub" | "Mul" | "Div" | "Exp" | "Pow" | "Sigmoid", Value::Part) => Value::Part,
             _ => Value::Activation,
         }
@@ -292,6 +296,9 @@ fn changes_each_step(node: &Node, body: &Graph, slot: usize) -> bool {
 /// What a constant is, in input `slot` of a node whose other inputs are in `state`.
 fn use_with_data(node: &Node, slot: usize, state: &Value, found: &Found, path: Path) -> Use {
     if let Some(&(_, role)) = weight_slots(node).iter().find(|&&(at, _)| at == slot) {
+        if is_filler(node, state, found, role) {
+            return Use::Fixed("a norm's neutral scale or shift");
+        }
         return as_weight(role, found, path);
     }
     let (role, is_inverse) = match (node.standard_op(), slot) {
@@ -346,6 +353,19 @@ fn is_mask(found: &Found, role: Role) -> bool {
     elements.iter().any(|number| number.is_infinite())
         || is_made_of(&keeps, &wipes)
         || is_square && is_made_of(&|number| number == 1.0, &|number| number == 0.0)
+}
+
+/// The ones or zeros that an exporter makes up for a norm that has no scale or shift of its own.
+///
+/// They are in a Constant node, or go with the instance norm on `[batch, groups, rest]` that spells a group
+/// norm out. A scale or shift that merely starts so is an initializer of a plain norm.
+fn is_filler(node: &Node, state: &Value, found: &Found, role: Role) -> bool {
+    let is_made_up = match node.standard_op() {
+        "InstanceNormalization" if matches!(state, Value::Regrouped) => true,
+        "InstanceNormalization" | "LayerNormalization" => matches!(found.stored, Stored::Node(_)),
+        _ => false,
+    };
+    is_made_up && elements(found).iter().all(|&number| number == f32::from(role == Role::Scale))
 }
 
 /// Zeros in a Constant node. A class token that starts at zero is an initializer.

@@ -1,15 +1,17 @@
 //! What lowering tells about a model without training or running it: the type of every value.
 
+mod batch;
 mod probe;
 mod shapes;
 
 use std::collections::HashMap;
 
 use tenon_lower::Item;
-use tenon_model::{Dim, ValueType};
+use tenon_model::ValueType;
 use tenon_program::Builder;
-use tenon_tensor::{Data, Error, Result, Tensor, TensorType};
+use tenon_tensor::{Error, Result, TensorType};
 
+pub(crate) use self::batch::{free_batch, free_batch_at};
 pub(crate) use self::probe::{Contents, Probe};
 pub(crate) use self::shapes::Shapes;
 use crate::feeds::NamedFeeds;
@@ -68,25 +70,4 @@ pub(crate) fn lower<T>(
     let builder = Builder::with_oracle(&tracing);
     let (items, errors) = runtime.lowerer.survey(&builder, tracing.request(&builder, Vec::new())?);
     read(Partial { builder: &builder, items, errors })
-}
-
-/// `model` with its batch size freed. `like` gives the sizes of the inputs' other free axes.
-pub(crate) fn free_batch(model: &tenon_model::Model, like: &NamedFeeds) -> Result<tenon_model::Model> {
-    let declared =
-        |name: &str| model.graph().inputs.iter().find(|input| input.name == name).map(|input| input.ty());
-    let at_exported_batch = like.iter().map(|(name, data)| match (data, declared(name)) {
-        (Data::Tensor(tensor), Some(ValueType::Tensor { shape: Some(dims), .. }))
-            if !tensor.shape().is_empty() =>
-        {
-            let batch = if let Some(&Dim::Fixed(size)) = dims.first() { size } else { 1 };
-            Ok((
-                name.clone(),
-                Tensor::zeros(tensor.dtype(), &[&[batch], &tensor.shape()[1..]].concat())?.into(),
-            ))
-        }
-        _ => Ok((name.clone(), data.clone())),
-    });
-    let Survey { types, errors, .. } = Survey::of(model, &at_exported_batch.collect::<Result<_>>()?)?;
-    errors.into_iter().next().map_or(Ok(()), Err)?;
-    model.free_batch(&types.into_iter().map(|(name, ty)| (name, ty.shape)).collect())
 }

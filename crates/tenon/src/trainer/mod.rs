@@ -29,14 +29,15 @@ use self::update::Clipping;
 use self::variables::Variables;
 use crate::cache::Cache;
 use crate::feeds::{self, Feeds, NamedFeeds, Signature};
+use crate::intake::declared_batch;
 use crate::optim::{Optimizer, Schedule};
 use crate::runtime::{Runtime, program_inputs};
 use crate::{Model, Targets, session, survey};
 
 /// Owns a model's weights and trains them.
 ///
-/// Batch norm uses each batch's statistics and Dropout is active. A batch size that the file fixes is freed
-/// when another one is fed.
+/// Batch norm uses each batch's statistics and Dropout is active. A batch size that the file fixes is freed:
+/// a size of 1 when another is fed, and a larger one at once.
 pub struct Trainer {
     pub(crate) runtime: Runtime,
     variables: Variables,
@@ -283,9 +284,22 @@ impl Trainer {
         if let Some(compiled) = self.programs.find(&key, inputs) {
             return Ok(compiled);
         }
+        // An exporter may have copied a weight for each sample of its batch. Freeing makes those one again.
+        if self.passes == 0
+            && declared_batch(self.runtime.model()) > 1
+            && let Ok(freed) = survey::free_batch(self.runtime.model(), feeds)
+        {
+            self.runtime.lowerer = Lowerer::new(freed);
+        }
         let (compiled, conditions) = match self.compile(job, feeds, inputs) {
             Err(error) if error.kind() == ErrorKind::Shape => {
-                let Ok(freed) = survey::free_batch(self.runtime.model(), feeds) else { return Err(error) };
+                let freed = match survey::free_batch(self.runtime.model(), feeds) {
+                    Ok(freed) => freed,
+                    Err(refusal) if differs_in_batch(self.runtime.model(), feeds) => {
+                        return Err(refusal.at(error.message()));
+                    }
+                    Err(_) => return Err(error),
+                };
                 let before = std::mem::replace(&mut self.runtime.lowerer, Lowerer::new(freed));
                 self.compile(job, feeds, inputs).inspect_err(|_| self.runtime.lowerer = before)?
             }
@@ -297,4 +311,10 @@ impl Trainer {
         }
         Ok(compiled)
     }
+}
+
+/// Whether the first feed has another batch size than the one that the model fixes.
+fn differs_in_batch(model: &tenon_model::Model, feeds: &NamedFeeds) -> bool {
+    let given = feeds.first().and_then(|(_, data)| data.tensor().ok()?.shape().first().copied());
+    feeds::check(model, feeds).is_err() && given.is_some_and(|size| size != declared_batch(model))
 }
