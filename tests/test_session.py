@@ -157,8 +157,7 @@ def test_a_long_run_lets_other_threads_run_and_answers_ctrl_c():
 
 
 def python(*arguments):
-    package = Path(tenon.__file__).parents[1]
-    return subprocess.run([sys.executable, *map(str, arguments)], cwd=package, capture_output=True, text=True)
+    return subprocess.run([sys.executable, *map(str, arguments)], capture_output=True, text=True)
 
 
 def test_numpy_is_the_only_dependency(tmp_path):

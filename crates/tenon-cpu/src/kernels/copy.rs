@@ -2,12 +2,12 @@
 
 use bytemuck::Pod;
 use tenon_program::Op;
-use tenon_program::ops::Span;
+use tenon_program::ops::{Span, signed};
 use tenon_tensor::Result;
 use tenon_tensor::shape::{broadcast_strides, permute, strides};
 
 use super::gemm::Matrix;
-use super::strided::{Axis, Walk, signed};
+use super::strided::{Axis, Walk};
 use super::{Choice, Kernel, Site, TASK_LEN, chosen};
 use crate::call::Call;
 use crate::simd::{Vector, dispatch, stretches};

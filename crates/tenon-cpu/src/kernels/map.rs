@@ -3,11 +3,11 @@
 //! A block's intermediate values stay in the first-level cache, so a chain of steps costs one pass over
 //! memory. Booleans are 0 and 1 inside.
 
-use tenon_program::ops::{Binary, Compare, Elementwise, Map, MapStep, Unary};
+use tenon_program::ops::{Binary, Compare, Elementwise, Map, MapStep, Unary, signed};
 use tenon_tensor::shape::{broadcast_strides, strides};
 use tenon_tensor::{DType, Result};
 
-use super::strided::{Walk, signed};
+use super::strided::Walk;
 use super::{Choice, Kernel, Site, TASK_LEN, chosen};
 use crate::call::Call;
 use crate::simd::{Vector, dispatch, math};

@@ -65,7 +65,3 @@ impl Walk {
         }
     }
 }
-
-pub(super) fn signed(strides: Vec<usize>) -> Vec<isize> {
-    strides.into_iter().map(|stride| stride as isize).collect()
-}

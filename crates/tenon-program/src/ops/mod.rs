@@ -35,7 +35,7 @@ pub use index::{CheckIndex, Gather, Scatter, TopK, resolve_index};
 pub use layer_norm::{LayerNorm, LayerNormGrad};
 pub use map::{Map, MapStep};
 pub use matmul::{MatMul, MatMulSizes};
-pub use movement::{Broadcast, Concat, Reshape, Slice, Span, Transpose, Unslice};
+pub use movement::{Broadcast, Concat, Reshape, Slice, Span, Transpose, Unslice, signed};
 pub use pool::{Pool, PoolGrad, Pooling};
 pub use quantize::{Dequantize, Granularity, Quantize};
 pub use random::Random;

@@ -46,7 +46,8 @@ fn read_strided(
     Ok(vec![pick(inputs, out, offsets(&out.shape, strides, start).map(|offset| (0, offset)))?])
 }
 
-pub(super) fn signed(strides: Vec<usize>) -> Vec<isize> {
+/// Strides in the signed form that a reversed [`Span`] needs.
+pub fn signed(strides: Vec<usize>) -> Vec<isize> {
     strides.into_iter().map(|stride| stride as isize).collect()
 }
 
