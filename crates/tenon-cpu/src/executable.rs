@@ -55,7 +55,7 @@ impl Cpu {
         let mut fixed = vec![None; program.values.len()];
         let mut hold = |id: ValueId| -> Result<()> {
             if program.values[id].fixed && fixed[id].is_none() {
-                fixed[id] = Some(values.plain(id)?);
+                fixed[id] = Some(values.hold(id)?);
             }
             Ok(())
         };

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use tenon_program::{Program, Source, ValueId};
+use tenon_program::{Op, Program, Source, ValueId};
 use tenon_tensor::{Result, Tensor};
 
 use crate::{Arena, Cpu};
@@ -65,6 +65,8 @@ pub struct FixedValues<'a> {
     recipes: Vec<(Fingerprint, bool)>,
     /// One for all of them, since fresh pages cost more than the work does.
     arena: RefCell<Arena>,
+    /// Later values start from these, or a long chain would be computed again for each of its links.
+    held: RefCell<HashMap<ValueId, Tensor>>,
 }
 
 impl<'a> FixedValues<'a> {
@@ -87,9 +89,11 @@ impl<'a> FixedValues<'a> {
         }
         let Entries { compilations, by_recipe } = &mut *cpu.weights.lock();
         // The small programs that compute fixed values have none, and don't age the others.
-        *compilations += u64::from(program.values.iter().any(|info| info.fixed));
-        by_recipe.retain(|_, entry| *compilations - entry.last_used <= MAX_AGE);
-        Self { cpu, program, recipes, arena: RefCell::default() }
+        if program.values.iter().any(|info| info.fixed) {
+            *compilations += 1;
+            by_recipe.retain(|_, entry| *compilations - entry.last_used <= MAX_AGE);
+        }
+        Self { cpu, program, recipes, arena: RefCell::default(), held: RefCell::default() }
     }
 
     /// The contents of a fixed value. What comes from a weight is the same allocation for every program.
@@ -98,6 +102,21 @@ impl<'a> FixedValues<'a> {
             Source::Constant(tensor) => Ok(tensor.clone()),
             _ => self.converted(id, (), Ok),
         }
+    }
+
+    /// The same, for a value that the caller keeps anyway.
+    pub(crate) fn hold(&self, id: ValueId) -> Result<Tensor> {
+        let tensor = self.plain(id)?;
+        // What it is a reshape of has the same bytes.
+        let reshaped = |&id: &ValueId| {
+            let made = self.program.producer(id)?;
+            let is_same = self.program.values[*made.inputs.first()?].ty.len() == tensor.len();
+            (is_same && matches!(made.op, Op::Reshape(_) | Op::Broadcast(_))).then(|| made.inputs[0])
+        };
+        for id in std::iter::successors(Some(id), reshaped) {
+            self.held.borrow_mut().insert(id, tensor.reshape(&self.program.values[id].ty.shape)?);
+        }
+        Ok(tensor)
     }
 
     /// A fixed value in another form. `form` must tell that form from any other of the same value.
@@ -118,7 +137,7 @@ impl<'a> FixedValues<'a> {
         pack: impl FnOnce(&[f32]) -> Result<Tensor>,
     ) -> Result<Tensor> {
         self.cached(id, form, || {
-            let (part, constants) = self.program.recipe_of(id);
+            let (part, constants) = self.program.recipe_from(id, &self.held.borrow());
             if only_reshapes(&part) {
                 return pack(constants[0].as_slice()?);
             }
@@ -153,7 +172,7 @@ impl<'a> FixedValues<'a> {
 
     /// Runs the instructions that lead to `id`, as a program whose inputs are the constants.
     fn compute(&self, id: ValueId) -> Result<Tensor> {
-        let (part, constants) = self.program.recipe_of(id);
+        let (part, constants) = self.program.recipe_from(id, &self.held.borrow());
         if only_reshapes(&part) {
             return constants[0].reshape(&self.program.values[id].ty.shape);
         }
@@ -162,5 +181,5 @@ impl<'a> FixedValues<'a> {
 }
 
 fn only_reshapes(program: &Program) -> bool {
-    program.instructions.iter().all(|instruction| matches!(instruction.op, tenon_program::Op::Reshape(_)))
+    program.instructions.iter().all(|instruction| matches!(instruction.op, Op::Reshape(_)))
 }

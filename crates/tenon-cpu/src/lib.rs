@@ -7,7 +7,6 @@ mod call;
 mod denormals;
 mod executable;
 mod fixed;
-mod headroom;
 mod isa;
 mod kernels;
 mod memory;
@@ -17,6 +16,6 @@ mod workers;
 
 pub use executable::{Cpu, Executable, Run};
 pub use fixed::FixedValues;
-pub use headroom::Headroom;
 pub use isa::Isa;
 pub use memory::{Arena, allocate};
+pub use tenon_tensor::Headroom;

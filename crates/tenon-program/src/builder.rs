@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::collections::HashMap;
 
 use tenon_tensor::shape::checked_len;
-use tenon_tensor::{DType, Number, Result, Tensor, TensorType, ensure};
+use tenon_tensor::{DType, Number, Result, Tensor, TensorType, admit, ensure};
 
 use crate::known::Knowledge;
 use crate::ops::Elementwise;
@@ -15,6 +15,9 @@ pub(crate) const SMALL: usize = 1024;
 
 /// Bounds the memory that a loop, which is unrolled, can take.
 const MAX_INSTRUCTIONS: usize = 4_000_000;
+
+/// About what an instruction takes while it is built, with its values and its recipe.
+const BYTES_PER_INSTRUCTION: usize = 2048;
 
 /// A program under construction.
 #[derive(Default)]
@@ -199,6 +202,9 @@ impl<'g> Builder<'g> {
             Unsupported, "the model needs more than {MAX_INSTRUCTIONS} steps for one run";
             "give it a shorter input, or check that its loops end"
         );
+        if program.instructions.len().is_power_of_two() {
+            admit(program.instructions.len() * BYTES_PER_INSTRUCTION)?;
+        }
         let fixed = inputs.iter().all(|&id| program.values[id].fixed);
         let (source, first) = (Source::Result(program.instructions.len()), program.values.len());
         program.values.extend(types.into_iter().map(|ty| ValueInfo { ty, source: source.clone(), fixed }));

@@ -14,10 +14,12 @@ pub mod plan;
 mod program;
 pub mod reference;
 mod rounding;
+mod texts;
 mod value;
 
 pub use builder::Builder;
 pub use known::{Leaf, Oracle};
 pub use ops::Op;
 pub use program::{Instruction, Origin, Phase, Program, Source, ValueId, ValueInfo};
+pub use texts::collect_texts;
 pub use value::{Operand, Value};

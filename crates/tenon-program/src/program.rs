@@ -131,13 +131,22 @@ impl Program {
 
     /// The program that computes a fixed value, and its inputs, which are the constants that it comes from.
     pub fn recipe_of(&self, id: ValueId) -> (Self, Vec<Tensor>) {
+        self.recipe_from(id, &HashMap::new())
+    }
+
+    /// As [`recipe_of`](Self::recipe_of), where the `known` values count as constants too.
+    pub fn recipe_from(&self, id: ValueId, known: &HashMap<ValueId, Tensor>) -> (Self, Vec<Tensor>) {
         let mut constants = Vec::new();
-        let instructions =
-            self.ancestors(&[id], |_| true).into_iter().map(|at| self.instructions[at].clone());
+        let instructions = self
+            .ancestors(&[id], |id| !known.contains_key(&id))
+            .into_iter()
+            .map(|at| self.instructions[at].clone());
         let recipe = self.assemble(instructions.collect(), &[id], |leaf| {
             let (ValueInfo { ty, source, .. }, position) = (self.values[leaf].clone(), constants.len());
             if let Source::Constant(tensor) = source {
                 constants.push(tensor);
+            } else {
+                constants.extend(known.get(&leaf).cloned());
             }
             ValueInfo { ty, source: Source::Input(position), fixed: false }
         });

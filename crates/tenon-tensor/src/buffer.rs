@@ -3,7 +3,7 @@
 use bytemuck::Pod;
 use bytes::Bytes;
 
-use crate::{Result, error};
+use crate::{Result, admit, error};
 
 /// A cache line, and the widest vector.
 const ALIGNMENT: usize = 64;
@@ -17,8 +17,14 @@ pub struct Buffer {
 }
 
 impl Buffer {
-    /// Allocates `len` bytes, or fails without aborting.
+    /// Allocates `len` bytes, or fails without aborting if there is no memory to write them all.
     pub fn zeroed(len: usize) -> Result<Self> {
+        admit(len)?;
+        Self::unwritten(len)
+    }
+
+    /// Zeros that will only be read, and so take addresses but no memory.
+    pub(crate) fn unwritten(len: usize) -> Result<Self> {
         let words: Vec<u64> = len
             .checked_add(ALIGNMENT)
             .and_then(|padded| bytemuck::allocation::try_zeroed_vec(padded.div_ceil(8)).ok())

@@ -3,7 +3,7 @@
 use half::{bf16, f16};
 
 use crate::shape::checked_len;
-use crate::{DType, Result, Tensor, bail, ensure, minifloat};
+use crate::{DType, Result, Tensor, bail, ensure, minifloat, room_for};
 
 /// A Rust number that any element converts to and from, as an `as` cast does.
 pub trait Number: Copy {
@@ -37,8 +37,7 @@ numbers!(true: i64, i128, usize);
 impl Tensor {
     /// Every element, converted to `N`. Booleans are 0 and 1.
     pub fn to_vec<N: Number>(&self) -> Result<Vec<N>> {
-        let mut out = Vec::new();
-        ensure!(out.try_reserve_exact(self.len()).is_ok(), Memory, "can't allocate a copy of {}", self.ty());
+        let mut out = room_for(self.len())?;
         macro_rules! read {
             ($rust:ty, $make:ident, $convert:expr) => {
                 out.extend(self.view::<$rust>().iter().map(|&element| N::$make($convert(element))))

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 
 use crate::shape::checked_len;
-use crate::{Buffer, DType, Element, Result, bail, ensure};
+use crate::{Buffer, DType, Element, Result, bail, ensure, room_for};
 
 /// An element type and a shape.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -65,13 +65,12 @@ impl Tensor {
     /// A tensor of zeros, or of empty strings.
     pub fn zeros(dtype: DType, shape: &[usize]) -> Result<Self> {
         if dtype == DType::String {
-            let mut strings = Vec::new();
             let len = checked_len(shape)?;
-            ensure!(strings.try_reserve_exact(len).is_ok(), Memory, "can't allocate {len} strings");
+            let mut strings = room_for(len)?;
             strings.resize(len, String::new());
             return Self::from_strings(shape, strings);
         }
-        Self::build::<u8>(dtype, shape, |_| Ok(()))
+        Self::from_bytes(dtype, shape, Buffer::unwritten(checked_len(shape)? * dtype.size())?.into_bytes())
     }
 
     /// Allocates zeros and lets `fill` write them, viewed as `T`, before they are frozen.

@@ -1,7 +1,7 @@
 //! The kernel for whatever has no tuned one.
 
 use tenon_program::Op;
-use tenon_tensor::{Buffer, Result, Tensor, TensorType};
+use tenon_tensor::{Buffer, Result, Tensor, TensorType, admit};
 
 use super::{Kernel, Site};
 use crate::call::Call;
@@ -27,6 +27,8 @@ impl Kernel for Reference {
     }
 
     fn run(&self, call: &Call<'_>, _: &mut Workers<'_>) -> Result<()> {
+        // Reference code works on copies in 64 bits.
+        admit(self.inputs.iter().chain(&self.outputs).map(|ty| ty.len() * size_of::<f64>()).sum())?;
         let mut outputs: Vec<&mut [u8]> = (0..self.outputs.len()).map(|index| call.output(index)).collect();
         let copy = |(index, ty): (usize, &TensorType)| {
             // Only an update's variables are in place here, each in the output of its own number.

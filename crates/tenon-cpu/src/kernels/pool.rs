@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use tenon_program::ops::{Pool, Pooling, Sweep, Window};
-use tenon_tensor::{DType, Result};
+use tenon_tensor::{DType, Result, admit};
 
 use super::conv::three_axes;
 use super::{Choice, Kernel, Site, TASK_LEN, chosen};
@@ -66,6 +66,7 @@ pub(super) use for_each_tap;
 impl Windows {
     pub(super) fn new(site: &Site<'_>, window: &Window, kind: Pooling) -> Option<Self> {
         let axes = three_axes(window)?;
+        admit(axes.iter().map(|sweep| sweep.output).sum::<usize>() * size_of::<(usize, usize)>()).ok()?;
         let cover = |sweep: Sweep, output| {
             let taps = sweep.taps_inside(output);
             (sweep.source(output, taps.start).unwrap_or(0), taps.len())

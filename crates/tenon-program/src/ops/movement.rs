@@ -13,9 +13,7 @@ pub(super) fn pick(
 ) -> Result<Tensor> {
     if out.dtype == DType::String {
         let texts = sources.iter().map(Tensor::as_strings).collect::<Result<Vec<_>>>()?;
-        let mut strings = Tensor::zeros(out.dtype, &out.shape)?.as_strings()?.to_vec();
-        strings.iter_mut().zip(picks).for_each(|(to, (source, index))| to.clone_from(&texts[source][index]));
-        return Tensor::from_strings(&out.shape, strings);
+        return crate::collect_texts(&out.shape, picks.map(|(source, index)| &texts[source][index]));
     }
     let size = out.dtype.size();
     Tensor::build(out.dtype, &out.shape, |bytes: &mut [u8]| {

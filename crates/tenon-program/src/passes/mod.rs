@@ -17,7 +17,7 @@ mod schedule;
 mod summaries;
 mod widen;
 
-use tenon_tensor::Result;
+use tenon_tensor::{Context, Result, admit};
 
 pub use self::joins::read_parts;
 pub use self::maps::fuse_elementwise;
@@ -61,7 +61,19 @@ fn finish(program: &Program, arithmetic: Arithmetic) -> Result<Program> {
     Ok(schedule::schedule(&maps::fuse_floats(&program)))
 }
 
+/// Passes and kernels make tables along axes before there is a plan, so the plan's refusal would come too late.
+/// A tensor that is only large is left to the plan, which can tell what batch would fit.
+fn admit_long_axes(program: &Program) -> Result<()> {
+    const LONG: usize = 1 << 22;
+    let made = program.instructions.iter().flat_map(|made| made.outputs.iter().map(move |&id| (made, id)));
+    let long = made.map(|(made, id)| (made, &program.values[id].ty));
+    let long = long.filter(|(_, ty)| ty.shape.iter().any(|&size| size > LONG));
+    let Some((made, ty)) = long.max_by_key(|(_, ty)| ty.byte_len()) else { return Ok(()) };
+    admit(ty.byte_len()).at(|| format!("{}: {ty}", made.origin.node))
+}
+
 fn rewrite_layers(program: &Program, stage: Stage, arithmetic: Arithmetic) -> Result<Program> {
+    admit_long_axes(program)?;
     let program = widen::compute_halves_as_floats(program, stage)?;
     // These go first, as the transposes that they bring are to cancel with the exporter's.
     let program = rewrite(&program, |at| norms::recognise(at).or_else(|| attention::recognise(at)))?;

@@ -1,5 +1,7 @@
 //! Sees a chain of sums and products with constants as one factor and one offset.
 
+use tenon_tensor::admit;
+
 use super::numbers;
 use crate::ops::{Binary, Elementwise};
 use crate::{Op, Value};
@@ -12,16 +14,17 @@ pub(super) struct Affine<'g> {
 }
 
 impl<'g> Affine<'g> {
-    /// The longest chain that ends at `value`, and whose constants broadcast to `grid`.
-    pub(super) fn behind(value: Value<'g>, grid: &[usize]) -> Self {
-        let len = grid.iter().product();
+    /// The longest chain that ends at `value`, and whose constants broadcast to `grid`, if that fits in memory.
+    pub(super) fn behind(value: Value<'g>, grid: &[usize]) -> Option<Self> {
+        let len: usize = grid.iter().product();
+        admit(len * size_of::<[f64; 5]>()).ok()?;
         let mut chain = Self { base: value, factors: vec![1.0; len], offsets: vec![0.0; len] };
         while chain.extend(grid).is_some() {}
-        chain
+        Some(chain)
     }
 
     /// The same, with constants along one axis.
-    pub(super) fn along(value: Value<'g>, axis: usize) -> Self {
+    pub(super) fn along(value: Value<'g>, axis: usize) -> Option<Self> {
         let sizes = value.shape().into_iter().enumerate();
         let grid: Vec<_> = sizes.map(|(at, size)| if at == axis { size } else { 1 }).collect();
         Self::behind(value, &grid)

@@ -132,10 +132,10 @@ impl<'g> Target<'_, 'g> {
 
     /// A pool's or a reduction's sums, times constants.
     fn average(self, real: Value<'g>) -> Option<Value<'g>> {
-        let mut affine = Affine::behind(real, &vec![1; real.rank()]);
+        let mut affine = Affine::behind(real, &vec![1; real.rank()])?;
         if real.rank() > 2 && matches!(affine.base.producer()?.0, Op::Elementwise(_)) {
             // Windows that hang over the edge have counts of their own.
-            affine = Affine::behind(real, &[&[1], &real.shape()[1..real.rank() - 1], &[1]].concat());
+            affine = Affine::behind(real, &[&[1], &real.shape()[1..real.rank() - 1], &[1]].concat())?;
         }
         let (op, inputs) = affine.base.producer()?;
         let (codes, from) = Scaling::behind(*inputs.first()?)?;
@@ -155,13 +155,13 @@ impl<'g> Target<'_, 'g> {
 
     /// A product's sums, scaled and shifted along the channels, plus the dequantised `residual`.
     fn layer(self, real: Value<'g>, residual: Option<Value<'g>>) -> Option<Value<'g>> {
-        let affine = Affine::along(real, real.rank().checked_sub(1)?);
+        let affine = Affine::along(real, real.rank().checked_sub(1)?)?;
         self.finish(Sums::behind(affine.base)?, &affine, residual)?.reshape(&real.shape()).ok()
     }
 
     /// Codes that are scaled and shifted along their second axis, as a picture is before its first convolution.
     fn planes(self, real: Value<'g>) -> Option<Value<'g>> {
-        let (affine, last) = (Affine::along(real, 1), real.rank().checked_sub(1).filter(|&last| last > 1)?);
+        let (affine, last) = (Affine::along(real, 1)?, real.rank().checked_sub(1).filter(|&last| last > 1)?);
         let (codes, from) = Scaling::behind(affine.base)?;
         let pixels = codes.move_axis(1, last).ok()?;
         let finished = self.finish(Sums::of_codes(pixels, from)?, &affine, None)?;

@@ -2,7 +2,27 @@
 
 use std::path::Path;
 
-use tenon_tensor::{Result, ensure};
+use crate::{Result, ensure, error};
+
+/// Less than this is taken without asking the system what it has.
+const UNASKED: usize = 64 << 20;
+
+/// Fails if `bytes` more would not fit. Linux grants more than it has, and kills the process once that is used.
+pub fn admit(bytes: usize) -> Result<()> {
+    let Some(headroom) = (bytes > UNASKED).then(Headroom::now).flatten() else { return Ok(()) };
+    let ([needed, left], owner) = ([bytes, headroom.bytes].map(|bytes| bytes / 1_000_000), headroom.owner);
+    ensure!(bytes <= headroom.bytes, Memory, "this needs {needed} MB of memory, but {owner} has only {left} MB left";
+        "use a smaller batch, input or model");
+    Ok(())
+}
+
+/// An empty vector with room for `len` items, for a length that comes from a file.
+pub fn room_for<T>(len: usize) -> Result<Vec<T>> {
+    admit(len.saturating_mul(size_of::<T>()))?;
+    let mut items = Vec::new();
+    let refusal = |_| error!(Memory, "can't allocate {len} items"; "use a smaller batch, input or model");
+    items.try_reserve_exact(len).map_err(refusal).map(|()| items)
+}
 
 /// The tightest of the limits on a process.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
