@@ -124,6 +124,16 @@ INVALID = {
     "a repeated axis": (lambda g: g("Transpose", "x", perm=[0, 0], name="bad"), r"Transpose.*\[0, 0\]"),
     "a missing attribute": (lambda g: g("Cast", "x", name="bad"), "Cast.*`to`"),
     "an attribute's type": (lambda g: g("Softmax", "x", axis="last", name="bad"), "Softmax.*`axis`"),
+    "a float for an integer": (lambda g: g("Softmax", "x", axis=0.0, name="bad"), "`axis` is a float"),
+    "floats for integers": (
+        lambda g: g("Transpose", "x", perm=[1.0, 0.0], name="bad"),
+        "`perm` is a list of f",
+    ),
+    "a number for text": (
+        lambda g: g("Pad", "x", ints(0, 0, 0, 1), mode=1, name="bad"),
+        "`mode` is an integer",
+    ),
+    "an input too many": (lambda g: g("Relu", "x", "x", name="bad"), "Relu.*2 inputs.*at most 1"),
     "a convolution's rank": (lambda g: g("Conv", "x", normal(2, 4, 3, 3), name="bad"), r"Conv.*\[2, 4\]"),
     "a size beyond memory": (lambda g: g("Expand", "x", ints(2**40, 2**40, 1, 1), name="bad"), "Expand"),
     "an unknown operator": (lambda g: g("Frobnicate", "x", name="bad", domain="acme"), "Frobnicate"),
@@ -138,6 +148,20 @@ def test_an_invalid_graph_names_its_node(add_node, message):
     with pytest.raises(tenon.Error, match=message) as caught:
         run(g.model(), X)
     assert "`bad`" in str(caught.value) and "a bug in Tenon" not in str(caught.value)
+
+
+def test_no_operator_takes_more_inputs_than_onnx_allows():
+    most = {}
+    for schema in onnx.defs.get_all_schemas_with_history():
+        most[schema.domain, schema.name] = max(schema.max_input, most.get((schema.domain, schema.name), 0))
+    for (domain, op), count in most.items():
+        if count < 100:
+            g = Graph()
+            g(op, *[g.input("x", [2, 4])] * (count + 1), domain=domain)
+            with pytest.raises(
+                tenon.Error, match=f"takes at most {count}\n|operators that Tenon doesn't have"
+            ):
+                run(g.model(), X)
 
 
 def test_an_index_that_is_fed_is_checked_on_every_run():

@@ -1,21 +1,31 @@
 //! Reading a node's attributes.
 
 use tenon_model::Attribute;
+use tenon_model::proto::attribute_kind;
 use tenon_tensor::shape::resolve_axis;
 use tenon_tensor::{DType, Error, Result, Tensor, error};
 
 use crate::node::Node;
 
-const NUMBER: &str = "a number";
-const LIST: &str = "a list";
+const INTEGER: &str = "an integer";
+const FLOAT: &str = "a float";
+const TEXT: &str = "text";
+const INTEGERS: &str = "a list of integers";
+const FLOATS: &str = "a list of floats";
+const TEXTS: &str = "a list of texts";
 
 /// What an attribute holds, if anything.
 fn kind_of(attribute: &Attribute) -> Option<&'static str> {
     // Some writers fill every field with its default.
     let kinds = [
-        (attribute.ints.len() + attribute.floats.len() + attribute.strings.len() > 0, LIST),
-        (attribute.s.as_ref().is_some_and(|text| !text.is_empty()), "text"),
-        (attribute.i.is_some_and(|int| int != 0) || attribute.f.is_some_and(|float| float != 0.0), NUMBER),
+        (!attribute.ints.is_empty(), INTEGERS),
+        (!attribute.floats.is_empty(), FLOATS),
+        (!attribute.strings.is_empty(), TEXTS),
+        (attribute.s.as_ref().is_some_and(|text| !text.is_empty()), TEXT),
+        (attribute.i.is_some_and(|int| int != 0), INTEGER),
+        (attribute.f.is_some_and(|float| float != 0.0) || attribute.kind == attribute_kind::FLOAT, FLOAT),
+        (attribute.kind == attribute_kind::TENSOR, "a tensor"),
+        (attribute.kind == attribute_kind::GRAPH, "a graph"),
     ];
     kinds.into_iter().find_map(|(holds, kind)| holds.then_some(kind))
 }
@@ -33,8 +43,13 @@ impl<'g> Node<'g> {
     /// An attribute that must be of one kind. Another kind would otherwise pass for zero or for empty.
     fn attribute_of(&self, name: &str, wanted: &str) -> Option<&'g Attribute> {
         let found = self.attribute(name)?;
-        if let Some(kind) = kind_of(found).filter(|&kind| kind != wanted) {
-            self.engine.mistyped.set(Some(error!(Model, "its `{name}` is {kind}, but must be {wanted}")));
+        // An integer says exactly which float is meant.
+        if let Some(kind) =
+            kind_of(found).filter(|&kind| kind != wanted && (kind, wanted) != (INTEGER, FLOAT))
+        {
+            let error =
+                error!(Model, "its `{name}` is {kind}, but must be {wanted}"; "export the model again");
+            self.engine.mistyped.set(Some(error));
         }
         Some(found)
     }
@@ -46,8 +61,7 @@ impl<'g> Node<'g> {
 
     /// Some writers leave a zero out, so an attribute with no value is zero.
     pub(crate) fn int(&self, name: &str) -> Option<i64> {
-        self.attribute_of(name, NUMBER)
-            .map(|found| found.i.or(found.f.map(|float| float as i64)).unwrap_or(0))
+        self.attribute_of(name, INTEGER).map(|found| found.i.unwrap_or(0))
     }
 
     pub(crate) fn int_or(&self, name: &str, default: i64) -> i64 {
@@ -59,7 +73,7 @@ impl<'g> Node<'g> {
     }
 
     pub(crate) fn float(&self, name: &str) -> Option<f64> {
-        self.attribute_of(name, NUMBER)
+        self.attribute_of(name, FLOAT)
             .map(|found| found.f.map(f64::from).or(found.i.map(|int| int as f64)).unwrap_or(0.0))
     }
 
@@ -69,20 +83,20 @@ impl<'g> Node<'g> {
     }
 
     pub(crate) fn ints(&self, name: &str) -> Option<&'g [i64]> {
-        self.attribute_of(name, LIST).map(|found| found.ints.as_slice())
+        self.attribute_of(name, INTEGERS).map(|found| found.ints.as_slice())
     }
 
     pub(crate) fn floats(&self, name: &str) -> Option<&'g [f32]> {
-        self.attribute(name).map(|found| found.floats.as_slice())
+        self.attribute_of(name, FLOATS).map(|found| found.floats.as_slice())
     }
 
     pub(crate) fn texts(&self, name: &str) -> Option<Vec<String>> {
-        let texts = &self.attribute(name)?.strings;
+        let texts = &self.attribute_of(name, TEXTS)?.strings;
         Some(texts.iter().map(|text| String::from_utf8_lossy(text).into()).collect())
     }
 
     pub(crate) fn text(&self, name: &str) -> Option<String> {
-        self.attribute(name)
+        self.attribute_of(name, TEXT)
             .map(|found| String::from_utf8_lossy(found.s.as_deref().unwrap_or_default()).into())
     }
 

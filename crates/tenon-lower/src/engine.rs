@@ -10,7 +10,7 @@ use tenon_tensor::{Context, Error, Result, ensure, error};
 
 use crate::frame::Frame;
 use crate::node::Node;
-use crate::{BatchStatistics, Item, Lowerer, Request, table};
+use crate::{BatchStatistics, Item, Lowerer, Request, arity, table};
 
 /// How deep subgraphs and function calls may nest.
 const MAX_DEPTH: usize = 64;
@@ -234,7 +234,9 @@ impl<'g> Engine<'g> {
             None => {
                 let operator =
                     table::find(proto).ok_or_else(|| error!(Unsupported, "Tenon lacks this operator"))?;
-                (operator.lower)(&node).map_err(|error| node.explain(error))?
+                arity::check(proto)
+                    .and_then(|()| (operator.lower)(&node))
+                    .map_err(|error| node.explain(error))?
             }
         };
         let (made, named) = (results.len(), node.output_count());

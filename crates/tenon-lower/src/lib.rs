@@ -5,6 +5,7 @@
 //! optionals exist only while it runs; and what steers the graph (a branch, a trip count, a shape that
 //! depends on data) is computed as soon as it is needed.
 
+mod arity;
 mod attributes;
 mod engine;
 mod frame;

@@ -82,11 +82,14 @@ impl Lowerer {
     pub fn unsupported(&self) -> BTreeMap<String, Vec<&Node>> {
         let (mut missing, functions) = (BTreeMap::<_, Vec<_>>::new(), self.model.functions());
         let mut entered = vec![false; functions.len()];
+        let mut by_name = HashMap::<_, Vec<_>>::new();
+        (0..functions.len()).for_each(|index| by_name.entry(&functions[index].name).or_default().push(index));
         let mut pending = vec![&self.model.graph().nodes];
         while let Some(nodes) = pending.pop() {
             for node in nodes {
                 pending.extend(node.subgraphs().map(|graph| &graph.nodes));
-                if let Some(index) = functions.iter().position(|function| node.calls(function)) {
+                let mut namesakes = by_name.get(&node.op_type).into_iter().flatten().copied();
+                if let Some(index) = namesakes.find(|&index| node.calls(&functions[index])) {
                     if !std::mem::replace(&mut entered[index], true) {
                         pending.push(&functions[index].nodes);
                     }

@@ -6,7 +6,7 @@ use std::ops::Range;
 use tenon_program::Value;
 use tenon_program::ops::{Binary, CheckIndex, Reduction};
 use tenon_tensor::shape::{checked_len, invert};
-use tenon_tensor::{DType, Result, ensure};
+use tenon_tensor::{DType, Result, admit, ensure};
 
 use super::sampler::{Beyond, Blend, Sampler, precise};
 use super::window::{channels_first, channels_last, per_axis};
@@ -58,6 +58,8 @@ fn roi_align<'g>(node: &Node<'g>) -> Result<Value<'g>> {
     if checked_len(&shape)? == 0 {
         return builder.full(x.dtype(), &shape, 0.0);
     }
+    // For the lists that sort the regions.
+    admit(count * size_of::<[usize; 5]>())?;
     let samples = |side: Side<'g>| -> Result<Vec<usize>> {
         Ok(match sizes("sampling_ratio", &[node.int_or("sampling_ratio", 0)])?[0] {
             0 => node.known(side.bin)?.to_vec::<f64>()?.into_iter().map(|bin| bin.ceil() as usize).collect(),

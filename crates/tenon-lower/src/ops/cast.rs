@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use tenon_program::Value;
 use tenon_program::ops::{BitCast, Host};
+use tenon_program::{Value, collect_texts};
 use tenon_tensor::{DType, Result, Tensor, TensorType, ensure, error, minifloat};
 
 use crate::attributes::missing;
@@ -18,9 +18,10 @@ operators_of_family! {
 
 /// Before opset 6, `to` is the name of a type.
 fn target_type(node: &Node<'_>) -> Result<DType> {
-    let Some(name) = node.text("to").filter(|name| !name.is_empty()) else {
+    if node.attribute("to").and_then(|to| to.s.as_ref()).is_none_or(|name| name.is_empty()) {
         return node.dtype("to")?.ok_or_else(|| missing("to"));
-    };
+    }
+    let name = node.required("to", Node::text)?;
     match name.to_lowercase().as_str() {
         "float" => Ok(DType::F32),
         "double" => Ok(DType::F64),
@@ -131,10 +132,9 @@ fn print(numbers: &Tensor) -> Result<Tensor> {
         DType::F64 => value.to_string(),
         _ => (value as f32).to_string(),
     };
-    let texts = if numbers.dtype().is_float() {
-        numbers.to_vec()?.into_iter().map(real).collect()
+    if numbers.dtype().is_float() {
+        collect_texts(numbers.shape(), numbers.to_vec()?.into_iter().map(real))
     } else {
-        numbers.to_vec()?.iter().map(i128::to_string).collect()
-    };
-    Tensor::from_strings(numbers.shape(), texts)
+        collect_texts(numbers.shape(), numbers.to_vec()?.iter().map(i128::to_string))
+    }
 }

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use tenon_program::Value;
 use tenon_program::ops::resolve_index;
-use tenon_tensor::{DType, Result, bail, ensure};
+use tenon_tensor::{Context, DType, Result, bail, ensure};
 
 use super::movement::{split_into, stack, unstack};
 use crate::Item;
@@ -130,7 +130,10 @@ fn sequence_map<'g>(node: &Node<'g>) -> Result<Vec<Item<'g>>> {
             other => Ok(other.cloned().unwrap_or(Item::Empty)),
         });
         let results = node.run_graph(body, arguments.collect::<Result<_>>()?)?;
-        outputs.iter_mut().zip(results).for_each(|(output, result)| output.push(result));
+        for (output, result) in outputs.iter_mut().zip(results) {
+            // In a loop, sequences of sequences would nest without end.
+            output.push((*result.tensor().at(|| "an output of its body")?).into());
+        }
     }
     Ok(outputs.into_iter().map(Item::Sequence).collect())
 }

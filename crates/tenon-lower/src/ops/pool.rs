@@ -45,7 +45,9 @@ pub(super) fn average_pool<'g>(node: &Node<'g>, x: Value<'g>) -> Result<Value<'g
         let padded = Sweep { input: (sweep.input as i64 + before + after).max(0) as usize, pad: 0, ..sweep };
         let counted = if node.flag_or("count_include_pad", false) { padded } else { sweep };
         let count = |output| counted.taps_inside(output).len().max(1);
-        if (0..sweep.output).all(|output| count(output) == count(0)) {
+        // An axis may be far too long to walk. Windows between two whole ones are whole.
+        let are_whole = [0, sweep.output.saturating_sub(1)].map(count) == [sweep.kernel; 2];
+        if are_whole || (0..sweep.output).rev().all(|output| count(output) == count(0)) {
             common *= count(0);
         } else {
             let shape = [vec![sweep.output], vec![1; x.rank() - 3 - index]].concat();

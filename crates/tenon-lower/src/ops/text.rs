@@ -3,9 +3,9 @@
 use std::collections::HashSet;
 
 use regex::{Regex, RegexBuilder};
-use tenon_program::Value;
+use tenon_program::{Value, collect_texts};
 use tenon_tensor::shape::broadcast;
-use tenon_tensor::{DType, Result, Tensor, ensure, error};
+use tenon_tensor::{DType, Result, Tensor, admit, ensure, error};
 
 use crate::node::Node;
 use crate::table::operators_of_family;
@@ -57,8 +57,10 @@ fn full_match<'g>(node: &Node<'g>) -> Result<Value<'g>> {
 fn concat<'g>(node: &Node<'g>) -> Result<Value<'g>> {
     let shape = broadcast(&node.input(0)?.shape(), &node.input(1)?.shape())?;
     let [a, b] = [0, 1].map(|index| node.known(node.input(index)?.broadcast(&shape)?));
-    let joined = a?.as_strings()?.iter().zip(b?.as_strings()?).map(|(a, b)| format!("{a}{b}")).collect();
-    Ok(node.builder().constant(Tensor::from_strings(&shape, joined)?))
+    let (a, b) = (a?, b?);
+    let pairs = a.as_strings()?.iter().zip(b.as_strings()?).map(|(a, b)| [a.as_str(), b]);
+    admit(pairs.clone().flatten().map(str::len).sum())?;
+    Ok(node.builder().constant(collect_texts(&shape, pairs.map(|pair| pair.concat()))?))
 }
 
 /// Drops the stop words and changes the case, by Unicode's rules whatever the `locale`.
@@ -81,10 +83,8 @@ fn normalize<'g>(node: &Node<'g>) -> Result<Value<'g>> {
 /// Each list of pieces along a new last axis of `shape`, filled up with `padding`.
 fn ragged<'g>(node: &Node<'g>, shape: &[usize], lists: &[Vec<&str>], padding: &str) -> Result<Value<'g>> {
     let width = lists.iter().map(Vec::len).max().unwrap_or(0);
-    let cells = lists
-        .iter()
-        .flat_map(|list| (0..width).map(|at| list.get(at).copied().unwrap_or(padding).to_owned()));
-    Ok(node.builder().constant(Tensor::from_strings(&[shape, &[width]].concat(), cells.collect())?))
+    let cells = lists.iter().flat_map(|list| (0..width).map(|at| list.get(at).copied().unwrap_or(padding)));
+    Ok(node.builder().constant(collect_texts(&[shape, &[width]].concat(), cells)?))
 }
 
 /// At most `most` words; the last one holds the rest of the text.

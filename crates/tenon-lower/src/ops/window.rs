@@ -120,7 +120,11 @@ pub(super) fn per_axis(
 ) -> Result<Vec<i64>> {
     let values = node.ints(name).filter(|values| !values.is_empty()).map_or(vec![default; len], Vec::from);
     let fits = values.len() == len && values.iter().all(|value| (least..LIMIT).contains(value));
-    ensure!(fits, Model, "its `{name}` is {values:?}, but must be {len} numbers of at least {least}");
+    ensure!(
+        fits,
+        Model,
+        "its `{name}` is {values:?}, but must be {len} numbers of at least {least}, and below {LIMIT}"
+    );
     Ok(values)
 }
 

@@ -65,6 +65,7 @@ pub(super) fn linear_attention<'g>(node: &Node<'g>) -> Result<Vec<Value<'g>>> {
     })?;
     // Both lists start with no tokens, so that an empty sequence has a shape too.
     let (mut states, mut answers) = (vec![zeros(0, shape[4])?], vec![zeros(0, shape[3])?]);
+    node.engine.spend(count)?;
     for token in 0..count {
         state = tokens.write(token, state)?;
         states.push(state);

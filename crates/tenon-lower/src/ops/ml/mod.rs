@@ -48,10 +48,11 @@ fn samples(x: Value<'_>) -> Result<Value<'_>> {
 /// The list or tensor in the first of these attributes that holds one.
 fn optional_list<'g>(node: &Node<'g>, names: &[&str]) -> Result<Option<Tensor>> {
     for name in names {
-        let list = match (node.ints(name), node.floats(name), node.texts(name)) {
-            (Some(ints @ [_, ..]), ..) => Some(Tensor::new(&[ints.len()], ints)?),
-            (_, Some(floats @ [_, ..]), _) => Some(Tensor::new(&[floats.len()], floats)?),
-            (.., Some(texts)) if !texts.is_empty() => Some(Tensor::from_strings(&[texts.len()], texts)?),
+        let Some(found) = node.attribute(name) else { continue };
+        let list = match (&found.ints[..], &found.floats[..], found.strings.len()) {
+            (ints @ [_, ..], ..) => Some(Tensor::new(&[ints.len()], ints)?),
+            (_, floats @ [_, ..], _) => Some(Tensor::new(&[floats.len()], floats)?),
+            (.., len @ 1..) => Some(Tensor::from_strings(&[len], node.required(name, Node::texts)?)?),
             _ => node.tensor(name)?,
         };
         if let Some(list) = list {

@@ -117,6 +117,7 @@ impl<'g> Options<'g> {
         let (steps, live) = (pass.x.shape()[0], pass.live()?);
         let (mut carried, mut history) = ([pass.first, pass.side], [Vec::new(), Vec::new()]);
         for turn in 0..steps {
+            tenon_program::interrupt::check()?;
             let now = |all: Value<'g>| all.narrow(0, pass.op.step_at(turn, steps), 1)?.squeeze(&[0]);
             let next = self.advance(pass, now(pass.x)?, carried)?;
             for ((old, new), history) in carried.iter_mut().zip(next).zip(&mut history) {
