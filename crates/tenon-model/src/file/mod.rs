@@ -2,16 +2,17 @@
 
 mod diagnose;
 mod external;
+mod footprint;
 mod reader;
 mod writer;
 
 use std::fs::File;
-use std::io::Read;
+use std::io::{Cursor, Read, Seek};
 use std::path::{Path, PathBuf};
 
 use prost::Message;
 use tenon_tensor::file::{check_writable, write_atomically};
-use tenon_tensor::{Context, Error, Result, bail, ensure};
+use tenon_tensor::{Context, Error, Result, admit, bail, ensure, error};
 
 use crate::Model;
 use crate::proto::ModelProto;
@@ -44,7 +45,7 @@ impl Model {
 
     /// Reads the contents of an `.onnx` file.
     pub fn from_bytes(bytes: &[u8]) -> Result<Self> {
-        let mut proto = decode(bytes, bytes.len() as u64)?;
+        let mut proto = decode(Cursor::new(bytes), bytes.len() as u64)?;
         external::visit_tensors(&mut proto, &mut |tensor| {
             ensure!(!tensor.is_external(), Model, "{} is stored in another file", tensor.label();
                 "load the model by its path, so that the file beside it can be found");
@@ -90,8 +91,13 @@ impl Model {
     }
 }
 
-fn decode(source: impl Read, len: u64) -> Result<ModelProto> {
+fn decode(mut source: impl Read + Seek, len: u64) -> Result<ModelProto> {
     let Ok(len) = usize::try_from(len) else { bail!(Memory, "the file is too large for this machine") };
+    if admit(len.saturating_mul(footprint::MOST_PER_BYTE)).is_err() {
+        let fits = admit(footprint::of(&mut source, len as u64));
+        fits.map_err(|error| error.help("free some memory; if the model is small, the file is damaged"))?;
+        source.rewind().map_err(|cause| error!(Io, "can't read it: {cause}"))?;
+    }
     let mut reader = Reader::new(source, len);
     let start = bytes::Buf::chunk(&reader).to_vec();
     let decoded = ModelProto::decode(&mut reader);

@@ -156,6 +156,7 @@ fn external_data_is_read_from_the_models_folder_only() {
     let cases = [
         ("../outside", "outside the"),
         (outside.to_str().unwrap(), "outside the"),
+        ("inner/../../outside", "outside the"),
         ("gone", "missing"),
         ("short", "only 7"),
     ];
@@ -164,6 +165,25 @@ fn external_data_is_read_from_the_models_folder_only() {
         let message = Model::load(&path).unwrap_err().message();
         assert!(message.contains("tensor `w`") && message.contains(expected), "{message}");
     }
+}
+
+#[test]
+fn a_model_outlives_its_files_and_can_be_saved_over_them() {
+    let folder = tempfile::tempdir().unwrap();
+    let (original, path) = (model(DENSE), folder.path().join("model.onnx"));
+    original.save_with_external_data(&path).unwrap();
+    let loaded = Model::load(&path).unwrap();
+    let edited = loaded.replace_head(7, 0).unwrap();
+    edited.save_with_external_data(&path).unwrap();
+    assert_eq!(Model::load(&path).unwrap().weights().unwrap(), edited.weights().unwrap());
+
+    let loaded_again = Model::load(&path).unwrap();
+    for entry in folder.path().read_dir().unwrap() {
+        fs::write(entry.unwrap().path(), "").unwrap();
+    }
+    assert_eq!(loaded_again.weights().unwrap(), edited.weights().unwrap());
+    loaded.save(&path).unwrap();
+    assert_eq!(Model::load(&path).unwrap(), original);
 }
 
 #[test]
@@ -179,5 +199,8 @@ fn links_are_followed_only_as_a_hub_cache_makes_them() {
     symlink("../blobs/2", at("snapshot/weights")).unwrap();
     assert_eq!(Model::load(at("snapshot/model.onnx")).unwrap(), model(DENSE));
     point_at("weights", &at("snapshot/plain.onnx"));
+    assert!(Model::load(at("snapshot/plain.onnx")).unwrap_err().message().contains("outside the"));
+    symlink("../blobs", at("snapshot/folder")).unwrap();
+    point_at("folder/2", &at("snapshot/plain.onnx"));
     assert!(Model::load(at("snapshot/plain.onnx")).unwrap_err().message().contains("outside the"));
 }
