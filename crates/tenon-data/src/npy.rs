@@ -1,17 +1,23 @@
 //! NumPy's `.npy` format: a short header, then the elements.
 
 use std::fs::File;
-use std::io::{self, Read, Write};
+use std::io::{self, Read, Take, Write};
 use std::path::Path;
 
 use tenon_tensor::file::write_atomically;
 use tenon_tensor::shape::{checked_len, for_each_index, strides};
-use tenon_tensor::{Buffer, Context, DType, Error, Result, Tensor, bail, ensure, error};
+use tenon_tensor::{Buffer, Context, DType, Error, Result, Tensor, admit, bail, ensure, error, room_for};
 
 use crate::rows::gather;
 
 const MAGIC: &[u8] = b"\x93NUMPY";
 const MAX_HEADER_BYTES: usize = 1 << 20;
+
+/// About what a string or a picture takes beside its contents, which may be one byte.
+pub(crate) const BYTES_PER_ITEM: usize = 96;
+
+/// Deflate, which zip and gzip use, can't make more of one byte.
+pub(crate) const MAX_EXPANSION: u64 = 1032;
 
 const CODES: &[(&str, DType)] = &[
     ("b1", DType::Bool),
@@ -33,7 +39,9 @@ const CODES: &[(&str, DType)] = &[
 /// Reads an `.npy` file of numbers, booleans or text, in either byte order and either axis order.
 pub fn read_npy(path: &Path) -> Result<Tensor> {
     let mut file = File::open(path).map_err(|error| Error::io(path, &error))?;
-    read(&mut file).at(|| path.display())
+    // A pipe has no length.
+    let len = file.metadata().ok().filter(|found| found.is_file()).map_or(u64::MAX, |found| found.len());
+    read(&mut file, len).at(|| path.display())
 }
 
 /// Writes an `.npy` file. A type that NumPy lacks, such as bfloat16, is widened to one that holds its values.
@@ -74,7 +82,9 @@ impl Header {
     }
 }
 
-pub(crate) fn read(from: &mut dyn Read) -> Result<Tensor> {
+/// Reads an array that takes at most `len` bytes.
+pub(crate) fn read(from: &mut dyn Read, len: u64) -> Result<Tensor> {
+    let from = &mut from.take(len);
     let Header { descr, fortran_order, shape } = Header::read(from)?;
     let swap = descr.starts_with(if cfg!(target_endian = "little") { '>' } else { '<' });
     let code = descr.trim_start_matches(['<', '>', '|', '=']);
@@ -98,7 +108,10 @@ pub(crate) fn read(from: &mut dyn Read) -> Result<Tensor> {
     if fortran_order { to_row_major(&stored) } else { Ok(stored) }
 }
 
-fn read_words(from: &mut dyn Read, count: usize, word: usize, swap: bool) -> Result<Buffer> {
+fn read_words(from: &mut Take<impl Read>, count: usize, word: usize, swap: bool) -> Result<Buffer> {
+    if (count * word) as u64 > from.limit() {
+        return Err(unreadable(io::ErrorKind::UnexpectedEof.into()));
+    }
     let mut buffer =
         Buffer::zeroed(count * word).map_err(|error| error.help("the array must fit in memory"))?;
     from.read_exact(buffer.as_mut_slice()).map_err(unreadable)?;
@@ -109,13 +122,13 @@ fn read_words(from: &mut dyn Read, count: usize, word: usize, swap: bool) -> Res
 }
 
 fn texts(shape: &[usize], padded: impl Iterator<Item = String>) -> Result<Tensor> {
+    admit(checked_len(shape)? * BYTES_PER_ITEM)?;
     Tensor::from_strings(shape, padded.map(|text| text.trim_end_matches('\0').into()).collect())
 }
 
 fn to_row_major(stored: &Tensor) -> Result<Tensor> {
     let steps = strides(&stored.shape().iter().rev().copied().collect::<Vec<_>>());
-    let mut order = Vec::new();
-    ensure!(order.try_reserve_exact(stored.len()).is_ok(), Memory, "can't reorder {}", stored.ty());
+    let mut order = room_for(stored.len())?;
     for_each_index(stored.shape(), |index| {
         order.push(index.iter().zip(steps.iter().rev()).map(|(at, step)| at * step).sum());
     });

@@ -14,20 +14,27 @@ use crate::npy;
 /// Reads the arrays of an `.npz` file, compressed or not, in their stored order.
 pub fn read_npz(path: &Path) -> Result<Vec<(String, Tensor)>> {
     let file = File::open(path).map_err(|error| Error::io(path, &error))?;
-    read(BufReader::new(file)).at(|| path.display())
+    let len = file.metadata().map_err(|error| Error::io(path, &error))?.len();
+    read(BufReader::new(file), len).at(|| path.display())
 }
 
-fn read(file: impl Read + Seek) -> Result<Vec<(String, Tensor)>> {
+fn read(file: impl Read + Seek, len: u64) -> Result<Vec<(String, Tensor)>> {
     let damaged =
         |cause| error!(Input, "this is not a whole .npz file ({cause})"; "save one with `numpy.savez`");
     let mut archive = ZipArchive::new(file).map_err(damaged)?;
+    // Entries that lie about their size, or share their bytes, could claim any amount.
+    let unpacked = (0..archive.len()).filter_map(|index| Some(archive.by_index_raw(index).ok()?.size()));
+    let unpacked = unpacked.fold(0, u64::saturating_add);
+    ensure!(unpacked <= len.saturating_mul(npy::MAX_EXPANSION), Input,
+        "this archive of {len} bytes claims to hold {unpacked}"; "copy or download it again");
     let mut arrays = Vec::new();
     for index in 0..archive.len() {
         let mut entry = archive.by_index(index).map_err(damaged)?;
         let stored_name = String::from_utf8_lossy(entry.name_raw()).into_owned();
         if let Some(name) = stored_name.strip_suffix(".npy").filter(|name| !name.starts_with("__MACOSX/")) {
+            let size = entry.size();
             // The checksum is compared on reaching the end.
-            let array = npy::read(&mut entry)
+            let array = npy::read(&mut entry, size)
                 .and_then(|array| entry.read(&mut [0]).map(|_| array).map_err(npy::unreadable));
             arrays.push((name.to_owned(), array.at(|| format!("array `{name}`"))?));
         }

@@ -1,16 +1,16 @@
 //! MNIST's IDX files, gzipped or not.
 
-use std::io::Read;
+use std::io::{ErrorKind, Read};
 use std::path::{Path, PathBuf};
 
 use flate2::read::MultiGzDecoder;
 use tenon_tensor::shape::checked_len;
-use tenon_tensor::{Context, Error, Result, ensure, error};
+use tenon_tensor::{Context, Error, Result, admit, ensure, error, room_for};
 
 use super::{Part, Splits};
 use crate::dataset::Inputs;
 use crate::files::{Listing, name_of};
-use crate::npy::unreadable;
+use crate::npy::{BYTES_PER_ITEM, MAX_EXPANSION, unreadable};
 use crate::picture::Picture;
 
 const UNSIGNED_BYTES: u8 = 8;
@@ -36,6 +36,7 @@ pub(super) fn open(files: &[(Part, &Path)]) -> Result<Splits> {
                 error!(Input, "there are {count} pictures but {labelled} labels"; "use files of one dataset");
             return Err(mismatch.at(path.display()));
         }
+        admit(count * BYTES_PER_ITEM + pixels.len()).at(|| path.display())?;
         let picture = |pixels: &[u8]| Picture { height, width, channels: 1, pixels: pixels.to_vec() };
         let pictures = pixels.chunks_exact(height * width).map(picture).collect();
         parts.push((part, Inputs::Pictures(pictures), labels.into_iter().map(usize::from).collect()));
@@ -55,12 +56,15 @@ fn read<const RANK: usize>(path: &Path) -> Result<([usize; RANK], Vec<u8>)> {
     let bytes = std::fs::read(path).map_err(|error| {
         Error::io(path, &error).help("keep the files of pictures and of labels side by side")
     })?;
-    let gzipped = bytes.starts_with(&[0x1F, 0x8B]);
-    if gzipped { parse(&mut MultiGzDecoder::new(&bytes[..])) } else { parse(&mut &bytes[..]) }
-        .at(|| path.display())
+    let parsed = match (bytes.len() as u64, &bytes[..]) {
+        (len, gzipped @ [0x1F, 0x8B, ..]) => parse(&mut MultiGzDecoder::new(gzipped), len * MAX_EXPANSION),
+        (len, mut plain) => parse(&mut plain, len),
+    };
+    parsed.at(|| path.display())
 }
 
-fn parse<const RANK: usize>(from: &mut dyn Read) -> Result<([usize; RANK], Vec<u8>)> {
+/// Reads a file that can hold at `most` so many bytes.
+fn parse<const RANK: usize>(from: &mut dyn Read, most: u64) -> Result<([usize; RANK], Vec<u8>)> {
     let (mut magic, mut sizes) = ([0; 4], [[0; 4]; RANK]);
     from.read_exact(&mut magic).map_err(unreadable)?;
     ensure!(
@@ -69,9 +73,9 @@ fn parse<const RANK: usize>(from: &mut dyn Read) -> Result<([usize; RANK], Vec<u
     );
     from.read_exact(sizes.as_flattened_mut()).map_err(unreadable)?;
     let shape = sizes.map(|size| u32::from_be_bytes(size) as usize);
-    let (len, mut values) = (checked_len(&shape)?, Vec::new());
+    let (len, cut_off) = (checked_len(&shape)?, || unreadable(ErrorKind::UnexpectedEof.into()));
     ensure!(len > 0, Input, "it holds no samples");
+    let mut values = if len as u64 <= most { room_for(len)? } else { return Err(cut_off()) };
     from.take(len as u64).read_to_end(&mut values).map_err(unreadable)?;
-    ensure!(values.len() == len, Input, "the file is cut off"; "copy or download it again");
-    Ok((shape, values))
+    if values.len() == len { Ok((shape, values)) } else { Err(cut_off()) }
 }

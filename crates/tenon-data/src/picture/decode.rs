@@ -5,7 +5,7 @@ use std::path::Path;
 
 use image::metadata::Orientation;
 use image::{DynamicImage, ImageDecoder, ImageError, ImageFormat, ImageReader, Limits};
-use tenon_tensor::{Context, Error, Result, ensure, error};
+use tenon_tensor::{Context, Error, Result, admit, ensure, error};
 
 use super::{Picture, format, tiff_gaps};
 
@@ -61,6 +61,9 @@ fn decode_upright(format: ImageFormat, bytes: &[u8]) -> Result<DynamicImage> {
         u64::from(width) * u64::from(height) <= MAX_PIXELS && decoder.total_bytes() <= MAX_BYTES,
         Input, "the picture is too large, at {height}x{width}"; "scale it down or cut it into tiles"
     );
+    // Turning it upright or to eight bits makes a copy.
+    admit(2 * decoder.total_bytes() as usize)
+        .map_err(|error| error.help("scale it down or cut it into tiles"))?;
     let orientation = decoder.orientation().unwrap_or(Orientation::NoTransforms);
     let mut image = DynamicImage::from_decoder(decoder).map_err(explain)?;
     image.apply_orientation(orientation);

@@ -24,6 +24,7 @@ struct Expansion<'a> {
 impl Expansion<'_> {
     fn of(&mut self, table: &Table, text: &str, depth: usize) -> Result<String> {
         self.spent += text.len() + 1;
+        self.ini.spend(text.len() + 1)?;
         ensure!(
             depth < MAX_DEPTH && self.spent < BUDGET,
             Input,

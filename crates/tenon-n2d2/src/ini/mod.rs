@@ -21,6 +21,14 @@ const MAX_DEPTH: usize = 40;
 
 /// Templates can ask for any number.
 const MAX_SECTIONS: usize = 20_000;
+const MAX_KEYS: usize = 1000;
+
+/// The letters that a whole file may go through, with its templates and variables, and how many a key counts as.
+const MAX_LETTERS: usize = 1 << 26;
+const LETTERS_PER_KEY: usize = 64;
+
+/// Nobody reads more, and each is compared with all before it.
+const MAX_REMARKS: usize = 1000;
 
 pub(crate) struct Ini {
     file: String,
@@ -29,6 +37,7 @@ pub(crate) struct Ini {
     /// Keys such as `_NbOutputs`, by section and name.
     computed: RefCell<HashMap<(String, String), String>>,
     remarks: RefCell<Vec<String>>,
+    letters: Cell<usize>,
 }
 
 #[derive(Default)]
@@ -95,10 +104,18 @@ impl Ini {
             |(text, number): (&str, usize)| Line { text: text.into(), place: format!("{file}:{number}") };
         let lines = read_text(path)?.lines().zip(1..).map(numbered).collect();
         let top = Table { place: file.clone(), is_used: true.into(), ..Table::default() };
-        let mut ini =
-            Self { file, tables: vec![top], computed: RefCell::default(), remarks: RefCell::default() };
+        let (computed, remarks, letters) = Default::default();
+        let mut ini = Self { file, tables: vec![top], computed, remarks, letters };
         ini.parse(lines, path.parent().unwrap_or(Path::new("")), 0)?;
         Ok(ini)
+    }
+
+    /// Counts work against the limit of one file.
+    fn spend(&self, letters: usize) -> Result<()> {
+        self.letters.set(self.letters.get().saturating_add(letters));
+        ensure!(self.letters.get() < MAX_LETTERS, Input, "the file grows to more than {MAX_LETTERS} letters";
+            "look for a template or a variable that doubles itself");
+        Ok(())
     }
 
     fn parse(&mut self, lines: Vec<Line>, folder: &Path, depth: usize) -> Result<()> {
@@ -130,11 +147,13 @@ impl Ini {
                 .table(base)
                 .ok_or_else(|| error!(Input, "there is no section [{base}] above to copy keys from"))?;
             base.is_used.set(true);
+            self.spend(base.entries.len() * LETTERS_PER_KEY)?;
             // What is overridden is not a key that nothing knows.
             for hidden in entries.extract_if(.., |entry| base.entry(&entry.key).is_some()) {
                 hidden.is_read.set(true);
             }
             entries.extend(base.entries.iter().cloned());
+            check_keys(entries.len())?;
         }
         let inherited = entries.len();
         self.tables.push(Table {
@@ -156,6 +175,7 @@ impl Ini {
         let value = unquoted.filter(|inner| !inner.contains('"')).unwrap_or(value);
         let last = self.tables.len() - 1;
         let table = &self.tables[last];
+        self.spend(LETTERS_PER_KEY).and(check_keys(table.entries.len() + 1))?;
         if table.entries[table.inherited..].iter().any(|entry| entry.key == key) {
             self.remark(format!("warning: {place}: `{key}` is given again, and this value counts"));
         }
@@ -177,12 +197,13 @@ impl Ini {
         for entry in &table.entries {
             // A layer's sizes are not known yet, so a value that needs them goes in as it is written.
             let value = self.expand(table, &entry.value, false).unwrap_or_else(|_| entry.value.clone());
+            self.spend(value.len()).at(|| &entry.place)?;
             values.insert(entry.key.clone(), value);
             entry.is_read.set(true);
         }
         table.is_used.set(true);
         let expand = |text: &str| self.expand(table, text, false);
-        let lines = template::render(folder, file, values, &expand).at(|| &table.place)?;
+        let lines = template::render(self, folder, file, values, &expand).at(|| &table.place)?;
         self.parse(lines, folder, depth + 1)
     }
 
@@ -227,7 +248,7 @@ impl Ini {
 
     pub(crate) fn remark(&self, text: String) {
         let mut remarks = self.remarks.borrow_mut();
-        if !remarks.contains(&text) {
+        if remarks.len() < MAX_REMARKS && !remarks.contains(&text) {
             remarks.push(text);
         }
     }
@@ -249,6 +270,11 @@ impl Ini {
     }
 }
 
+fn check_keys(count: usize) -> Result<()> {
+    ensure!(count <= MAX_KEYS, Input, "this section has more than {MAX_KEYS} keys"; "see if a `[section]` line is missing");
+    Ok(())
+}
+
 /// The lines that say something, without their comments, and joined where they end in `\`.
 fn statements(lines: Vec<Line>) -> Vec<Line> {
     let (mut statements, mut continues): (Vec<Line>, _) = (Vec::new(), false);
@@ -261,7 +287,7 @@ fn statements(lines: Vec<Line>) -> Vec<Line> {
         let text = text[..comment.unwrap_or(text.len())].trim();
         let cut = text.strip_suffix('\\');
         match statements.last_mut() {
-            Some(last) if continues => last.text = format!("{} {}", last.text, cut.unwrap_or(text)),
+            Some(last) if continues => last.text.extend([" ", cut.unwrap_or(text)]),
             _ if text.is_empty() => {}
             _ => statements.push(Line { text: cut.unwrap_or(text).into(), place }),
         }

@@ -6,10 +6,12 @@ use std::path::Path;
 use tenon::Result;
 use tenon_tensor::{Context, bail, ensure, error};
 
-use super::{Line, MAX_DEPTH, expression, read_text};
+use super::{Ini, Line, MAX_DEPTH, expression, read_text};
 
 /// The pieces and letters that one template may go through.
 const BUDGET: usize = 1 << 22;
+
+const ENDLESS: &str = "the template goes on without end";
 
 #[derive(Clone, Copy, PartialEq)]
 enum Kind {
@@ -26,12 +28,13 @@ struct Piece {
 
 /// The lines of the template `file`. `expand` gives the value of a text that a tag has to look at.
 pub(super) fn render(
+    ini: &Ini,
     folder: &Path,
     file: &str,
     values: HashMap<String, String>,
     expand: &dyn Fn(&str) -> Result<String>,
 ) -> Result<Vec<Line>> {
-    let mut renderer = Renderer { folder, values, expand, lines: Vec::new(), spent: 0 };
+    let mut renderer = Renderer { ini, folder, values, expand, lines: Vec::new(), spent: 0 };
     renderer.file(file, 0)?;
     Ok(renderer.lines)
 }
@@ -77,6 +80,7 @@ fn split<'p>(name: &str, pieces: &'p [Piece]) -> Result<[&'p [Piece]; 3]> {
 }
 
 struct Renderer<'a> {
+    ini: &'a Ini,
     folder: &'a Path,
     values: HashMap<String, String>,
     expand: &'a dyn Fn(&str) -> Result<String>,
@@ -91,15 +95,15 @@ impl Renderer<'_> {
     }
 
     fn all(&mut self, mut pieces: &[Piece], depth: usize) -> Result<()> {
-        self.spent += pieces.len() + 1;
-        ensure!(depth < MAX_DEPTH && self.spent < BUDGET, Input, "the template goes on without end");
+        ensure!(depth < MAX_DEPTH, Input, "{ENDLESS}");
+        self.spend(pieces.len() + 1)?;
         while let [Piece { kind, text, place }, rest @ ..] = pieces {
             pieces = rest;
             match kind {
-                Kind::Text => self.write(text, place),
+                Kind::Text => self.write(text, place)?,
                 Kind::Key => {
                     let value = self.value(text).at(|| place)?.to_owned();
-                    self.write(&value, place);
+                    self.write(&value, place)?;
                 }
                 Kind::Tag => pieces = self.tag(text, place, rest, depth + 1)?,
             }
@@ -107,12 +111,19 @@ impl Renderer<'_> {
         Ok(())
     }
 
-    fn write(&mut self, text: &str, place: &str) {
-        self.spent += text.len();
+    fn spend(&mut self, letters: usize) -> Result<()> {
+        self.spent += letters;
+        ensure!(self.spent < BUDGET, Input, "{ENDLESS}");
+        self.ini.spend(letters)
+    }
+
+    fn write(&mut self, text: &str, place: &str) -> Result<()> {
+        self.spend(text.len())?;
         match self.lines.last_mut() {
             Some(last) if !last.text.ends_with('\n') => last.text += text,
             _ => self.lines.push(Line { text: text.into(), place: place.into() }),
         }
+        Ok(())
     }
 
     fn value(&self, key: &str) -> Result<&str> {

@@ -1,7 +1,7 @@
 //! The values that new weights start from.
 
 use tenon::Result;
-use tenon_tensor::Rng;
+use tenon_tensor::{Rng, room_for};
 
 use crate::ini::Section;
 
@@ -51,7 +51,7 @@ impl Filler {
         Self::Constant(matches!(role, "scales" | "variances").into())
     }
 
-    pub(super) fn draw(&self, shape: &[usize], is_transposed: bool, rng: &mut Rng) -> Vec<f32> {
+    pub(super) fn draw(&self, shape: &[usize], is_transposed: bool, rng: &mut Rng) -> Result<Vec<f32>> {
         let len: usize = shape.iter().product();
         let fan = |axis: bool| {
             len as f64 / shape.get(usize::from(axis != is_transposed)).map_or(1.0, |&size| size as f64)
@@ -65,6 +65,8 @@ impl Filler {
                 unit * (gain / (fan(false) * (1.0 - outputs_share) + fan(true) * outputs_share)).sqrt()
             }
         };
-        (0..len).map(|_| one() as f32).collect()
+        let mut values = room_for(len)?;
+        values.extend((0..len).map(|_| one() as f32));
+        Ok(values)
     }
 }

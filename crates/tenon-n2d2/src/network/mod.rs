@@ -274,7 +274,9 @@ impl Network {
         for (weight, index) in weights.iter().zip(0..) {
             let Some(filler) = &weight.filler else { continue };
             let (old, mut rng) = (&stored[&weight.name], Rng::new(&[Stream::Filler as u64, seed, index]));
-            let drawn = filler.draw(old.shape(), weight.is_transposed, &mut rng);
+            let drawn = filler
+                .draw(old.shape(), weight.is_transposed, &mut rng)
+                .at(|| format!("`{}`", weight.layer))?;
             values.push((weight.name.clone(), weight.masked(old.shape(), drawn)?.cast(old.dtype())?));
         }
         Ok(Self { model: model.with_parameters(values)?, weights, targets })
