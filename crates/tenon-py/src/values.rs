@@ -1,6 +1,8 @@
 //! What a model takes and gives: arrays, lists for sequences, dicts for maps and `None` for an empty optional.
 
 use numpy::PyUntypedArray;
+use std::collections::HashMap;
+
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyList, PyMapping, PyTuple};
 use tenon::{Data, Feeds, Port, Tensor, ValueType};
@@ -11,8 +13,9 @@ use crate::failure::Result;
 
 /// A dict by input name, or the value of the one input.
 pub(crate) fn to_feeds(feeds: &Bound<'_, PyAny>, inputs: &[Port]) -> Result<Feeds> {
+    let ports: HashMap<_, _> = inputs.iter().map(|input| (input.name.as_str(), input)).collect();
     let convert = |name: &str, value: &Bound<'_, PyAny>| {
-        let declared = inputs.iter().find(|input| input.name == name);
+        let declared = ports.get(name).copied();
         to_data(value, declared.map_or(&ValueType::Unknown, |input| &input.ty))
             .map_err(|failure| failure.at(feeds.py(), format!("input `{name}`")))
     };

@@ -1,5 +1,7 @@
 //! What a model is fed, and the check that it fits.
 
+use std::collections::{HashMap, HashSet};
+
 use tenon_model::{Dim, ValueType, nearest_names};
 use tenon_tensor::{Context, Data, Error, Nested, Result, Tensor, TensorType, bail, ensure, error};
 
@@ -59,15 +61,16 @@ impl Feeds {
             ensure!(required.len() == 1, Input, "the model has {} inputs", required.len(); "feed {} by name", quoted(names()));
             return Ok(vec![(required[0].name.clone(), data.clone())]);
         }
-        let mut given = self.0.iter().filter_map(|(name, _)| name.as_deref());
-        if let Some(stranger) = given.find(|name| !declared.iter().any(|input| input.name == *name)) {
+        let given = self.0.iter().filter_map(|(name, data)| Some((name.as_deref()?, data)));
+        let known: HashSet<_> = declared.iter().map(|input| input.name.as_str()).collect();
+        if let Some((stranger, _)) = given.clone().find(|(name, _)| !known.contains(name)) {
             bail!(Input, "the model has no input `{stranger}`"; "its inputs are {}", quoted(names()));
         }
+        let (given, needed): (HashMap<_, _>, HashSet<_>) = (given.rev().collect(), names().collect());
         let feeds = declared.iter().filter_map(|input| {
-            let found = self.0.iter().find(|(name, _)| name.as_ref() == Some(&input.name));
-            let data = match (found, input.ty()) {
-                (Some((_, data)), _) => Ok(data.clone()),
-                _ if !names().any(|name| name == input.name) => return None,
+            let data = match (given.get(input.name.as_str()), input.ty()) {
+                (Some(&data), _) => Ok(data.clone()),
+                _ if !needed.contains(input.name.as_str()) => return None,
                 (None, ValueType::Optional(_)) => Ok(Data::Empty),
                 (None, ty) => Err(error!(Input, "the input `{}` was not fed", input.name; "feed it {ty}")),
             };
@@ -79,8 +82,8 @@ impl Feeds {
 
 /// Checks each feed against what the model declares.
 pub(crate) fn check(model: &tenon_model::Model, feeds: &NamedFeeds) -> Result<()> {
-    let declared =
-        |name: &str| model.graph().inputs.iter().find(|input| input.name == name).map(|input| input.ty());
+    let inputs: HashMap<_, _> = model.graph().inputs.iter().map(|input| (&input.name, input)).collect();
+    let declared = |name| inputs.get(name).map(|input| input.ty());
     feeds.iter().try_for_each(|(name, data)| {
         declared(name).map_or(Ok(()), |ty| check_one(&ty, data, true)).at(|| format!("input `{name}`"))
     })

@@ -4,6 +4,7 @@ use tenon_c::{Port, Scaling};
 use tenon_lower::{Item, Lowerer, Request};
 use tenon_model::Model;
 use tenon_program::{Builder, Op, Program, Value, passes};
+use tenon_tensor::shape::checked_len;
 use tenon_tensor::{Context, DType, Error, ErrorKind, Result, Tensor, ensure};
 
 use super::int8;
@@ -35,6 +36,7 @@ impl Lowering {
         let bindings = inputs.iter().enumerate().map(|(position, Port { name, ty, scaling })| {
             ensure!(ty.dtype != DType::String, Unsupported, "the input `{name}` holds strings, which C has no type for";
                 "cut the model where it has numbers, with `tenon edit --cut-before`");
+            checked_len(&ty.shape).at(|| format!("input `{name}`"))?;
             let given = builder.input(position, ty.clone());
             Ok((name.clone(), scaling.map_or(Ok(given), |scaling| int8::dequantized(given, scaling))?.into()))
         });

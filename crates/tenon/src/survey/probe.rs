@@ -1,5 +1,7 @@
 //! Made-up feeds, with sizes for the free axes that the model accepts.
 
+use std::collections::HashMap;
+
 use tenon_model::{Dim, Model, ValueInfo, ValueType};
 use tenon_tensor::shape::checked_len;
 use tenon_tensor::{Context, DType, Data, Result, Rng, Tensor, bail};
@@ -140,9 +142,9 @@ impl Probe {
         }
         let unsupported = runtime.lowerer.unsupported();
         let made = unsupported.values().flatten().flat_map(|node| &node.outputs);
-        let declared = || model.graph().value_info.iter().chain(model.outputs());
-        let stand_ins =
-            made.filter_map(|name| declared().find(|info| info.name == *name)).map(typed).collect();
+        let declared = model.graph().value_info.iter().chain(model.outputs());
+        let declared: HashMap<_, _> = declared.rev().map(|info| (&info.name, info)).collect();
+        let stand_ins = made.filter_map(|name| declared.get(name).copied()).map(typed).collect();
         Self { inputs, stand_ins, free }
     }
 
