@@ -15,11 +15,11 @@ import tenon
 def status(key):
     return next(int(line.split()[1]) for line in open("/proc/self/status") if line.startswith(key)) * 1024
 
-def run(path):
+def run(path, **feeds):
     model = tenon.load(path)
-    return tenon.Session(model, threads=1).run(None, {})
+    return tenon.Session(model, threads=1).run(None, feeds)
 
-resource.setrlimit(resource.RLIMIT_AS, (status("VmSize") + (GIBIBYTES << 30),) * 2)
+resource.setrlimit(resource.RLIMIT_AS, (status("VmSize") + int(GIBIBYTES * 2**30),) * 2)
 resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
 """
 
@@ -40,9 +40,9 @@ def output(code, folder=None, seconds=120, gibibytes=1):
     return done.stdout
 
 
-def refusal(statement, folder):
+def refusal(statement, folder, gibibytes=1):
     """The message that `statement` fails with, and the most memory that it took on the way."""
-    printed = output(REFUSAL.format(statement), folder)
+    printed = output(REFUSAL.format(statement), folder, gibibytes=gibibytes)
     assert printed and "a bug in Tenon" not in printed, printed or "it was accepted"
     growth, message = printed.split(" ", 1)
     return message, int(growth)

@@ -40,11 +40,10 @@ def doubled_text(times):
     return 's0 = Constant <value_strings = ["abcdefgh"]> ()\n' + "".join(joins)
 
 
-def quantised(*shape):
-    real = "s = Constant <value_float = 0.5> ()\n real = DequantizeLinear(x, s)\n sum = Add(real, real)\n"
-    return zeros("x", *shape, dtype="uint8") + real + "y = QuantizeLinear(sum, s)"
-
-
+QUANTISED = """s = Constant <value_float = 0.5> ()
+    real = DequantizeLinear(x, s)
+    sum = Add(real, real)
+    y = QuantizeLinear(sum, s)"""
 POOL = "y = MaxPool <kernel_shape = [3], pads = [1, 1]> (x)"
 GRAPHS = {
     "a shape beyond any machine": (zeros("y", 2**30, 2**30), "too large for any machine"),
@@ -66,7 +65,7 @@ GRAPHS = {
         zeros("x", 1, 2**30, 3) + zeros("w", 2**30, 1, 3) + f"y = Conv <group = {2**30}> (x, w)",
         NO_ROOM,
     ),
-    "quantised channels": (quantised(2, 2**31, 2), NO_ROOM),
+    "quantised channels": (zeros("x", 2, 2**31, 2, dtype="uint8") + QUANTISED, NO_ROOM),
     "regions": (
         zeros("x", 1, 1, 4, 4)
         + zeros("r", 2**31, 4)
@@ -100,18 +99,27 @@ def expect(statement, folder, message):
     assert re.search(message, said) and growth < LITTLE
 
 
+LOOP = 'y = Loop(n, "", x) <body = b (i, c, s) => (d, t) { d = Identity(c)\n t = Tanh(s)\n }>'
 GROWING = {
-    "a pool's table": zeros("x", 1, 1, 10**8) + POOL,
-    "joined text": doubled_text(17) + ints("n", 400) + "x = Expand(s17, n)\n y = StringConcat(x, x)",
+    "a pool's table": zeros("x", 1, 1, 15_000_000) + POOL,
+    "joined text": doubled_text(17) + ints("n", 60) + "x = Expand(s17, n)\n y = StringConcat(x, x)",
     "repeated text": doubled_text(17) + ints("n", 100_000) + "y = Expand(s17, n)",
-    "printed numbers": zeros("x", 20_000_000) + "y = Cast <to = 8> (x)",
+    "printed numbers": zeros("x", 5_000_000) + "y = Cast <to = 8> (x)",
+    "an unrolled loop": zeros("x", 2000) + ints("n", 600_000) + LOOP,
 }
 
 
 @pytest.mark.parametrize("text", GROWING.values(), ids=GROWING)
 def test_what_starts_small_is_refused_once_it_outgrows_the_memory(text, tmp_path):
     onnx.save(build(21, text, {}), tmp_path / "model.onnx")
-    assert NO_ROOM in refusal('run("model.onnx")', tmp_path)[0]
+    assert NO_ROOM in refusal('run("model.onnx")', tmp_path, gibibytes=0.16)[0]
+
+
+def test_a_pass_gives_way_where_its_table_would_not_fit(tmp_path):
+    proto = build(21, QUANTISED, {"x": np.zeros(1, np.uint8)})
+    onnx.save(proto, tmp_path / "model.onnx")
+    code = 'print(run("model.onnx", x=np.ones(15_000_000, "u1"))[0].mean())'
+    assert output(code, tmp_path, gibibytes=0.16) == "2.0\n"
 
 
 def test_stored_tensors_that_claim_more_than_they_hold(tmp_path):
@@ -234,12 +242,12 @@ def classifier():
     return g.proto().SerializeToString()
 
 
-def command(line, folder):
+def command(line, folder, gibibytes=1):
     """What a command that fails says, under the caps."""
     start = (
         f"import os; os.dup2(1, 2); from tenon.__main__ import main; sys.argv = {line.split()}; assert main()"
     )
-    printed = output(start, folder)
+    printed = output(start, folder, gibibytes=gibibytes)
     assert "a bug in Tenon" not in printed and "panicked" not in printed
     return printed
 
@@ -278,3 +286,11 @@ def test_an_ini_file_that_grows(ini, template, message, tmp_path):
     (tmp_path / "net.ini").write_text(ini)
     (tmp_path / "t").write_text(template)
     assert re.search(message, command("tenon convert net.ini --params /dev/null --out net.onnx", tmp_path))
+
+
+def test_an_ini_file_whose_weights_fit_only_once(tmp_path):
+    (tmp_path / "net.ini").write_text(
+        "[sp]\nSize=100 250\n[fc]\nInput=sp\nType=Fc\nNbOutputs=1000\n[fc.Target]"
+    )
+    said = command("tenon convert net.ini --params /dev/null --out net.onnx", tmp_path, gibibytes=0.16)
+    assert "`fc`" in said and NO_ROOM in said

@@ -11,7 +11,7 @@ use tenon_fuzz::{Rng, TARGETS, Target, Verdict};
 
 const USAGE: &str = "usage: tenon-fuzz list
        tenon-fuzz seeds TARGET FOLDER              writes the target's own seeds there
-       tenon-fuzz run TARGET FOLDER FIRST END      changes the seeds in FOLDER, and keeps faults in FOLDER/found
+       tenon-fuzz run TARGET FOLDER FIRST END      changes the seeds there; faults go to FOLDER/found
        tenon-fuzz replay TARGET FILE...";
 
 /// An input that takes longer hangs.
@@ -77,7 +77,7 @@ fn mutant(target: &Target, families: &[Vec<Vec<u8>>], round: u64) -> Vec<u8> {
     input
 }
 
-/// Gives the number of faults. An input is on the disk while it runs, so one that ends the process stays there.
+/// Counts the faults. An input is on the disk while it runs, so one that ends the process stays there.
 fn run(target: &Target, folder: &Path, rounds: Range<u64>) -> io::Result<usize> {
     let (families, found) = (read_families(folder)?, folder.join("found"));
     fs::create_dir_all(&found)?;

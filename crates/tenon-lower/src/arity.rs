@@ -10,38 +10,40 @@ const MOST_INPUTS: &[(usize, &str)] = &[
     (0, "Constant RandomNormal RandomUniform SequenceEmpty"),
     (
         1,
-        "Abs Acos Acosh Affine ArgMax ArgMin Asin Asinh Atan Atanh AveragePool Bernoulli BitCast BitwiseNot
-        BlackmanWindow Cast Ceil Celu ConcatFromSequence ConstantFill ConstantOfShape Cos Cosh Crop DepthToSpace
-        DequantizePacked Det DynamicQuantizeLinear Elu Erf Exp Expm1 EyeLike Flatten Floor Gelu GlobalAveragePool
-        GlobalLpPool GlobalMaxPool HammingWindow HannWindow HardSigmoid HardSwish Hardmax Identity If
-        ImageDecoder ImageScaler IsInf IsNaN LRN LeakyRelu Log Log1p LogCumSumExp LogSoftmax LpNormalization
-        LpPool MaxPool MeanVarianceNormalization Mish Multinomial Neg NonZero Not Optional OptionalGetElement
-        OptionalHasElement Pack ParametricSoftplus RandomNormalLike RandomUniformLike Reciprocal RegexFullMatch
-        Relu Round Scale ScaledTanh Selu SequenceLength Shape Shrink Sigmoid Sign Sin Sinh Size Softmax Softplus
+        "Abs Acos Acosh Affine ArgMax ArgMin Asin Asinh Atan Atanh AveragePool Bernoulli Binarizer BitCast
+        BitwiseNot BlackmanWindow Cast CastMap CategoryMapper Ceil Celu ConcatFromSequence ConstantFill
+        ConstantOfShape Cos Cosh Crop DepthToSpace DequantizePacked Det DictVectorizer DynamicQuantizeLinear
+        Elu Erf Exp Expm1 EyeLike Flatten Floor Gelu GlobalAveragePool GlobalLpPool GlobalMaxPool
+        HammingWindow HannWindow HardSigmoid HardSwish Hardmax Identity If ImageDecoder ImageScaler Imputer
+        IsInf IsNaN LRN LabelEncoder LeakyRelu LinearClassifier LinearRegressor Log Log1p LogCumSumExp
+        LogSoftmax LpNormalization LpPool MaxPool MeanVarianceNormalization Mish Multinomial Neg NonZero
+        Normalizer Not OneHotEncoder Optional OptionalGetElement OptionalHasElement Pack ParametricSoftplus
+        RandomNormalLike RandomUniformLike Reciprocal RegexFullMatch Relu Round SVMClassifier SVMRegressor
+        Scale ScaledTanh Scaler Selu SequenceLength Shape Shrink Sigmoid Sign Sin Sinh Size Softmax Softplus
         Softsign SpaceToDepth Sqrt StringNormalizer StringSplit Swish Tan Tanh TfIdfVectorizer ThresholdedRelu
-        Transpose Unique
-        Binarizer CastMap CategoryMapper DictVectorizer Imputer LabelEncoder LinearClassifier LinearRegressor
-        Normalizer OneHotEncoder SVMClassifier SVMRegressor Scaler TreeEnsemble TreeEnsembleClassifier
-        TreeEnsembleRegressor ZipMap",
+        Transpose TreeEnsemble TreeEnsembleClassifier TreeEnsembleRegressor Unique ZipMap",
     ),
     (
         2,
-        "Add AffineGrid And BitShift BitwiseAnd BitwiseOr BitwiseXor CastLike CenterCropPad Compress CumProd
-        CumSum Div Equal Expand Gather GatherElements GatherND GeGLU Greater GreaterOrEqual GridSample Less
-        LessOrEqual MatMul MaxRoiPool Mod Mul Or PRelu Pow RMSNormalization ReduceL1 ReduceL2 ReduceLogSum
-        ReduceLogSumExp ReduceMax ReduceMean ReduceMin ReduceProd ReduceSum ReduceSumSquare Reshape
-        ReverseSequence SequenceAt SequenceErase SimplifiedLayerNormalization Split SplitToSequence Squeeze
-        StringConcat Sub SwiGLU TopK Trilu Unpack Unsqueeze Upsample Xor
-        ArrayFeatureExtractor",
+        "Add AffineGrid And ArrayFeatureExtractor BitShift BitwiseAnd BitwiseOr BitwiseXor CastLike
+        CenterCropPad Compress CumProd CumSum Div Equal Expand Gather GatherElements GatherND GeGLU Greater
+        GreaterOrEqual GridSample Less LessOrEqual MatMul MaxRoiPool Mod Mul Or PRelu Pow RMSNormalization
+        ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp ReduceMax ReduceMean ReduceMin ReduceProd ReduceSum
+        ReduceSumSquare Reshape ReverseSequence SequenceAt SequenceErase SimplifiedLayerNormalization Split
+        SplitToSequence Squeeze StringConcat Sub SwiGLU TopK Trilu Unpack Unsqueeze Upsample Xor",
     ),
     (
         3,
         "Clip Col2Im Conv ConvTranspose DFT DequantizeLinear Dropout FlexAttention Gemm GroupNormalization
-        InstanceNormalization LayerNormalization MaxUnpool NegativeLogLikelihoodLoss OneHot QuantizeLinear Range
-        RoiAlign Scatter ScatterElements ScatterND SequenceInsert SoftmaxCrossEntropyLoss TensorScatter Tile
-        Where",
+        InstanceNormalization LayerNormalization MaxUnpool NegativeLogLikelihoodLoss OneHot QuantizeLinear
+        Range RoiAlign Scatter ScatterElements ScatterND SequenceInsert SoftmaxCrossEntropyLoss TensorScatter
+        Tile Where",
     ),
-    (4, "CausalConvWithState ConvInteger DynamicSlice GroupedMatMul MatMulInteger Pad Resize RotaryEmbedding STFT"),
+    (
+        4,
+        "CausalConvWithState ConvInteger DynamicSlice GroupedMatMul MatMulInteger Pad Resize RotaryEmbedding
+        STFT",
+    ),
     (5, "BatchNormalization DeformConv MelWeightMatrix NonMaxSuppression Slice"),
     (6, "GRU LinearAttention RNN"),
     (7, "Attention"),

@@ -7,11 +7,12 @@ use crate::{Result, ensure, error};
 /// Less than this is taken without asking the system what it has.
 const UNASKED: usize = 64 << 20;
 
-/// Fails if `bytes` more would not fit. Linux grants more than it has, and kills the process once that is used.
+/// Fails if `bytes` more would not fit. Linux grants more than it has, and then kills the process.
 pub fn admit(bytes: usize) -> Result<()> {
     let Some(headroom) = (bytes > UNASKED).then(Headroom::now).flatten() else { return Ok(()) };
     let ([needed, left], owner) = ([bytes, headroom.bytes].map(|bytes| bytes / 1_000_000), headroom.owner);
-    ensure!(bytes <= headroom.bytes, Memory, "this needs {needed} MB of memory, but {owner} has only {left} MB left";
+    ensure!(bytes <= headroom.bytes, Memory,
+        "this needs {needed} MB of memory, but {owner} has only {left} MB left";
         "use a smaller batch, input or model");
     Ok(())
 }

@@ -1,4 +1,4 @@
-//! Changes to an ONNX model that leave a readable file: attributes, sizes, types, edges, operators and opsets.
+//! Changes that leave an ONNX file readable: attributes, sizes, types, edges, operators and opsets.
 
 use prost::Message;
 use tenon_model::proto::ModelProto;

@@ -1,5 +1,5 @@
-//! The memory that a file will take once it is decoded. Two bytes can stand for a message of two thousand, and
-//! the decoder has no way to fail when memory runs out.
+//! The memory that a file will take once it is decoded. Two bytes can stand for a message of two thousand,
+//! and the decoder has no way to fail when memory runs out.
 
 use std::io::{self, BufReader, Read, Seek};
 

@@ -23,7 +23,7 @@ const MAX_DEPTH: usize = 40;
 const MAX_SECTIONS: usize = 20_000;
 const MAX_KEYS: usize = 1000;
 
-/// The letters that a whole file may go through, with its templates and variables, and how many a key counts as.
+/// The letters that a whole file may expand to, and how many a key counts as.
 const MAX_LETTERS: usize = 1 << 26;
 const LETTERS_PER_KEY: usize = 64;
 
@@ -271,7 +271,8 @@ impl Ini {
 }
 
 fn check_keys(count: usize) -> Result<()> {
-    ensure!(count <= MAX_KEYS, Input, "this section has more than {MAX_KEYS} keys"; "see if a `[section]` line is missing");
+    ensure!(count <= MAX_KEYS, Input, "this section has more than {MAX_KEYS} keys";
+        "see if a `[section]` line is missing");
     Ok(())
 }
 

@@ -61,7 +61,7 @@ fn finish(program: &Program, arithmetic: Arithmetic) -> Result<Program> {
     Ok(schedule::schedule(&maps::fuse_floats(&program)))
 }
 
-/// Passes and kernels make tables along axes before there is a plan, so the plan's refusal would come too late.
+/// Passes and kernels make tables along axes before there is a plan, whose refusal would come too late.
 /// A tensor that is only large is left to the plan, which can tell what batch would fit.
 fn admit_long_axes(program: &Program) -> Result<()> {
     const LONG: usize = 1 << 22;

@@ -14,7 +14,7 @@ pub(super) struct Affine<'g> {
 }
 
 impl<'g> Affine<'g> {
-    /// The longest chain that ends at `value`, and whose constants broadcast to `grid`, if that fits in memory.
+    /// The longest chain that ends at `value`, and whose constants broadcast to `grid`, if that fits.
     pub(super) fn behind(value: Value<'g>, grid: &[usize]) -> Option<Self> {
         let len: usize = grid.iter().product();
         admit(len * size_of::<[f64; 5]>()).ok()?;
