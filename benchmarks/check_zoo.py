@@ -1,4 +1,4 @@
-"""Runs each model of the zoo beside timm's, and fails if their outputs part.
+"""Runs each classifier of the zoo beside timm's, and fails if their outputs part.
 
 ResNet-18 and ResNet-50 are downloaded. The others get random weights, in a scratch cache.
 """
@@ -82,6 +82,7 @@ def main() -> int:
     parser.add_argument("names", nargs="*", help="the models to check; by default, all")
     listing = subprocess.check_output([sys.executable, "-m", "tenon", "zoo", "--json"])
     repositories = {model["name"]: model["repository"] for model in json.loads(listing)["models"]}
+    del repositories["unet-resnet18"]  # timm has no twin; the tests compare its encoder with resnet18.
     torch.manual_seed(0)
     torch.set_grad_enabled(False)
     agree = True

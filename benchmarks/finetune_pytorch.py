@@ -65,17 +65,21 @@ def fitted_head(features: Tensor, labels: Tensor) -> nn.Linear:
     return head
 
 
-def train(network: Any, pictures: Tensor, labels: Tensor) -> None:
-    held_out, kept = torch.randperm(len(labels)).tensor_split([len(labels) // 10])
-    network.fc = fitted_head(outputs(network, pictures[kept]), labels[kept])
-    optimizer, batches = torch.optim.AdamW(network.parameters(), RATE, fused=True), len(kept) // BATCH
-    warm, steps = round(WARM_UP * EPOCHS * batches), EPOCHS * batches
-    schedule = torch.optim.lr_scheduler.LambdaLR(
+def cosine_schedule(optimizer: torch.optim.Optimizer, steps: int) -> torch.optim.lr_scheduler.LambdaLR:
+    warm = round(WARM_UP * steps)
+    return torch.optim.lr_scheduler.LambdaLR(
         optimizer,
         lambda step: (
             (step + 1) / warm if step < warm else (1 + math.cos(math.pi * (step - warm) / (steps - warm))) / 2
         ),
     )
+
+
+def train(network: Any, pictures: Tensor, labels: Tensor) -> None:
+    held_out, kept = torch.randperm(len(labels)).tensor_split([len(labels) // 10])
+    network.fc = fitted_head(outputs(network, pictures[kept]), labels[kept])
+    optimizer, batches = torch.optim.AdamW(network.parameters(), RATE, fused=True), len(kept) // BATCH
+    schedule = cosine_schedule(optimizer, EPOCHS * batches)
     for _ in range(EPOCHS):
         network.train()
         for batch in kept[torch.randperm(len(kept))].split(BATCH)[:batches]:

@@ -1,6 +1,10 @@
 """What the tests share: a way to write small graphs, ONNX Runtime as the oracle, and the shared files."""
 
+import csv
+import json
 import os
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -29,6 +33,23 @@ def shared_models(*folders):
     """Test parameters for `shared`. A folder that is not there stands for itself, so that it is reported."""
     found = {folder: sorted((SHARED / folder).glob("*.onnx")) for folder in folders}
     return [f"{folder}/{path.name}" for folder, paths in found.items() for path in paths or [Path("*.onnx")]]
+
+
+def command_line(*words):
+    return [sys.executable, "-m", "tenon", *map(str, words)]
+
+
+def tenon_json(*words, status=0):
+    """What the command prints with `--json` or, if it is to fail, its complaint."""
+    done = subprocess.run(command_line(*words, "--json"), capture_output=True, text=True, check=False)
+    assert done.returncode == status, done.stderr
+    return done.stderr if status else json.loads(done.stdout)
+
+
+def write_csv(path, header, body):
+    with path.open("w", newline="", encoding="utf-8") as file:
+        csv.writer(file).writerows([header, *body])
+    return path
 
 
 class Graph:

@@ -2,8 +2,6 @@
 
 import json
 import shutil
-import subprocess
-import sys
 import tarfile
 from pathlib import Path
 
@@ -13,17 +11,9 @@ import pytest
 from PIL import Image
 
 import tenon
-from support import Graph, assert_close, missing, run, run_onnxruntime, shared
+from support import Graph, assert_close, missing, run, run_onnxruntime, shared, tenon_json
 
 EXPORTS = Path(__file__).resolve().parents[1] / "target" / "benchmark-models"
-
-
-def command(*words, status=0):
-    """What the command prints with `--json`; for one that fails, its message."""
-    line = [sys.executable, "-m", "tenon", *map(str, words), "--json"]
-    done = subprocess.run(line, capture_output=True, text=True, check=False)
-    assert done.returncode == status, done.stderr
-    return done.stderr if status else json.loads(done.stdout)
 
 
 @pytest.fixture(scope="module")
@@ -63,7 +53,7 @@ def prepared(path, pictures):
 
 def train_and_check(model, data, out, *flags, share=1e-4):
     """One run lowers the loss, and saves a file that ONNX Runtime runs at another batch size."""
-    report = command("train", model, "--data", data, "--out", out, *flags)
+    report = tenon_json("train", model, "--data", data, "--out", out, *flags)
     assert report["loss_after"] < report["loss_before"]
     feeds = prepared(out, sorted(data.glob("*/*.jpg"))[::7][:5])
     assert_close(run(tenon.load(out), feeds)[0], run_onnxruntime(out, feeds)[0], share)
@@ -114,21 +104,21 @@ def test_inputs_of_other_types_keep_them(dtype, preset, cifar, tmp_path):
 
 def test_eval_finds_the_pixels_that_a_model_wants(cifar):
     model = shared("data/tiny/resnet8_tf2onnx.onnx")
-    assert command("eval", model, "--data", cifar)["top1"] == pytest.approx(0.751, abs=0.01)
+    assert tenon_json("eval", model, "--data", cifar)["top1"] == pytest.approx(0.751, abs=0.01)
     assert (
         "`--preprocess raw` scores"
-        in command("eval", model, "--data", cifar / "some", "--preprocess", "unit")["advice"]
+        in tenon_json("eval", model, "--data", cifar / "some", "--preprocess", "unit")["advice"]
     )
 
 
 def test_run_gives_onnxruntimes_probabilities(cifar, tmp_path):
     out, picture = tmp_path / "out.onnx", min((cifar / "test" / "ship").iterdir())
-    command(
+    tenon_json(
         "train", shared("data/tiny/resnet8_float.onnx"), "--data", cifar / "few", "--out", out, "--epochs", 0
     )
     Image.open(picture).save(tmp_path / "ship.png")
     (expected,) = run_onnxruntime(out, prepared(out, [tmp_path / "ship.png"]))[0]
-    (result,) = command("run", out, tmp_path / "ship.png", "--top", 10)["pictures"]
+    (result,) = tenon_json("run", out, tmp_path / "ship.png", "--top", 10)["pictures"]
     names = sorted(kind.name for kind in (cifar / "test").iterdir())
     found = {each["class"]: each["probability"] for each in result["top"]}
     assert found == pytest.approx(dict(zip(names, expected, strict=True)), abs=1e-4)
@@ -138,7 +128,7 @@ def test_run_gives_onnxruntimes_probabilities(cifar, tmp_path):
 def test_resnet18_reaches_72_percent_with_no_tuning(cifar, tmp_path):
     out, flags = tmp_path / "mine.onnx", ["--size", 96, "--preprocess", "imagenet", "--epochs", 2]
     train_and_check(exported("resnet18"), cifar / "train", out, *flags)
-    assert command("eval", out, "--data", cifar / "test")["top1"] >= 0.72
+    assert tenon_json("eval", out, "--data", cifar / "test")["top1"] >= 0.72
 
 
 @pytest.mark.long
@@ -161,4 +151,4 @@ def test_vgg_refuses_a_size_that_its_head_cannot_take(cifar, tmp_path):
         "--size",
         96,
     ]
-    assert "`--size 224`" in command(*words, status=1)
+    assert "`--size 224`" in tenon_json(*words, status=1)

@@ -18,7 +18,7 @@ import pytest
 from huggingface_hub import hf_hub_download
 
 import tenon
-from support import dense, initializers
+from support import assert_close, dense, initializers, normal, run, run_onnxruntime
 
 MODEL = dense(40, 30).model().to_bytes()
 SOURCE = "hf:me/net/onnx/model.onnx"
@@ -306,3 +306,22 @@ def test_the_zoo_takes_exactly_its_own_tensors(hub):
         hub.commit, hub.files["model.safetensors"] = commit * 40, safetensors(resnet18_shapes() | change)
         with pytest.raises(tenon.Error, match=message):
             tenon.load("zoo:resnet18")
+
+
+def test_the_unet_is_the_resnet_with_a_seeded_decoder_for_any_size(hub):
+    hub.files["model.safetensors"] = safetensors(resnet18_shapes())
+    unet, resnet = tenon.load("zoo:unet-resnet18"), tenon.load("zoo:resnet18")
+    assert unet.outputs[0].shape == ["batch", 2, "height", "width"]
+    assert unet.to_bytes() == tenon.load("zoo:unet-resnet18").to_bytes()
+    own, encoder = initializers(unet), set(initializers(resnet)) - {"fc.weight", "fc.bias"}
+    assert {name for name in own if not name.startswith("decoder.")} == encoder
+
+    # The served weights are zeros, which would hide a map that is joined in the wrong place.
+    filters = {name: 0.05 * normal(*own[name].shape) for name in encoder if own[name].ndim == 4}
+    ones = {name: 1 + own[name] for name in encoder if name.endswith(("weight", "var"))}
+    model = unet.with_parameters(ones | filters).replace_head(5)
+    for shape in [(2, 3, 33, 50), (1, 3, 1, 7)]:
+        feeds = {"input": normal(*shape)}
+        [scores] = run(model, feeds)
+        assert scores.shape == (shape[0], 5, *shape[2:])
+        assert_close(scores, run_onnxruntime(model.to_bytes(), feeds)[0])

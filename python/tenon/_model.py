@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
@@ -13,9 +14,11 @@ from numpy.typing import ArrayLike
 from tenon import _native
 from tenon._arrays import Array, Feeds, dtype_of
 from tenon._errors import Error, expect, guarded, names
-from tenon._sources import Path
+from tenon._sources import ImageOptions, Path, image_options
 
 if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
     from tenon.data import Dataset
     from tenon.nn import Symbol
 
@@ -91,8 +94,14 @@ class Model:
     @property
     @guarded
     def classes(self) -> list[str] | None:
-        """The class names in its metadata, in the order of its output."""
+        """The names of its classes or labels in its metadata, in the order of its output."""
         return self._native.classes()
+
+    @property
+    @guarded
+    def task(self) -> str | None:
+        """What it was trained for, if its metadata says: `classify`, `multilabel`, `segment` or `regress`."""
+        return self._native.task()
 
     @guarded
     def parameters(self) -> dict[str, Array]:
@@ -182,6 +191,35 @@ class Model:
     def simplify(self) -> Model:
         """A model that computes the same with fewer nodes. Its inputs, outputs and free sizes stay."""
         return Model(self._native.simplify())
+
+    @guarded
+    def embed_preprocessing(self, **image: Unpack[ImageOptions]) -> Model:
+        """The model with its resizing and normalising in the graph, for runtimes that know nothing of them.
+
+        It takes `picture`: uint8 RGB, `[batch, height, width, 3]`, of any height and width. `image` takes the
+        picture options of `tenon.finetune`, which override the metadata.
+        """
+        return Model(self._native.embed_preprocessing(image_options(image)))
+
+    @guarded
+    def with_tokenizer(self, source: Path | None = None, max_tokens: int | None = None) -> Model:
+        """The model with a tokenizer in its metadata, which cuts texts to `max_tokens`.
+
+        `source` is a `tokenizer.json`, its folder or `hf:OWNER/REPO`. Without one, it is the tokenizer that
+        the model stores, or else the one by the file that it was loaded from, which training finds by itself.
+        """
+        expect(source, (str, os.PathLike, type(None)), "source", "a path")
+        return Model(self._native.with_tokenizer(None if source is None else os.fsdecode(source), max_tokens))
+
+    @guarded
+    def tokenize(self, texts: str | Iterable[str]) -> dict[str, Array]:
+        """Feeds with a row for each of `texts`, prepared as in training."""
+        expect(texts, Iterable, "texts", "a text or a list of them")
+        return self._tokenizer.feeds([texts] if isinstance(texts, str) else list(texts))
+
+    @cached_property
+    def _tokenizer(self) -> _native.Tokenizer:
+        return self._native.tokenizer()
 
     @guarded
     def with_opset(self, version: int) -> Model:

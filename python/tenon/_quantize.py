@@ -17,7 +17,7 @@ from tenon._arrays import Feeds
 from tenon._errors import Error, expect, guarded, names
 from tenon._model import Model, native
 from tenon._recipes import Data
-from tenon._sources import ImageOptions, image_options, source
+from tenon._sources import ImageOptions, image_options, source, target_options
 from tenon.data import Dataset
 
 if TYPE_CHECKING:
@@ -29,6 +29,9 @@ def quantize(
     model: Model,
     samples: Data | Iterable[Feeds] | Feeds,
     *,
+    task: str | None = None,
+    columns: str | Iterable[str] = (),
+    ignore: int | str | None = None,
     count: int | None = None,
     calibration: str = "mse",
     max_drop: float | None = None,
@@ -48,9 +51,11 @@ def quantize(
         model: The float model. It is not changed.
         samples: Batches of feeds or of `(feeds, targets)`, a `tenon.data.Dataset`, a path, or arrays with
             a row for each sample. What an iterator gives is kept in a temporary file, to be read again.
+        task: As for `evaluate`, and so are `columns` and `ignore`.
         count: How many to calibrate on: by default 500 of a dataset, and all of your own batches.
         calibration: How an activation's range is chosen: `mse`, `minmax`, `percentile` or `kl`.
-        max_drop: Leaves the fewest layers in float that keep the fall of top-1 within so many points.
+        max_drop: Leaves the fewest layers in float that keep the fall of top-1 within so many points;
+            for labels or masks, of the mean AUROC or IoU.
         epochs: Fine-tunes through the quantisers. It needs targets, as `max_drop` does.
         keep_float: The layers that stay in float, by their names in the report.
         full_range: Lets weights reach ±127, not ±64. Other runtimes may then saturate on x86 without VNNI.
@@ -72,6 +77,7 @@ def quantize(
         "threads": threads,
         "device": device,
     }
+    options |= target_options(task, columns, None, ignore)
     with ExitStack() as files:
         quantized, report = _native.quantize(native(model), *native_samples(samples, files), options)
     logger.info("%s", report)

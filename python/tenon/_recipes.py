@@ -12,7 +12,7 @@ from tenon import _native
 from tenon._arrays import Feeds, Targets
 from tenon._errors import expect, guarded, names
 from tenon._model import Model, native
-from tenon._sources import ImageOptions, Path, image_options, source
+from tenon._sources import ImageOptions, Path, image_options, source, target_options
 from tenon.data import Dataset
 from tenon.losses import CrossEntropy
 
@@ -27,6 +27,10 @@ def finetune(
     model: Model,
     data: Data,
     *,
+    task: str | None = None,
+    columns: str | Iterable[str] = (),
+    group_by: str | None = None,
+    ignore: int | str | None = None,
     epochs: int | None = None,
     batch_size: int | None = None,
     lr: float | None = None,
@@ -43,13 +47,17 @@ def finetune(
 ) -> Model:
     """Fine-tunes a model as `tenon train` does. Whatever is left out is chosen from the model and the data.
 
-    It replaces the head if the classes differ and fits it on frozen features, restores batch norm, trains
+    It replaces the head if the targets differ and fits it on frozen features, restores batch norm, trains
     with a warm-up and cosine decay, and keeps the epoch that does best on the validation set. The result
-    holds its preprocessing and class names. The plan and each epoch go to the logger `tenon`, as INFO.
+    holds its preprocessing, task and class names. The plan and each epoch go to the logger `tenon`, as INFO.
 
     Args:
         model: What to start from. It is not changed.
         data: A path, a `tenon.data.Dataset`, or anything that gives `(feeds, targets)` again and again.
+        task: `classify`, `multilabel`, `segment` or `regress`, where the data could mean several.
+        columns: The titles of a CSV's columns that hold the targets.
+        group_by: A CSV's column or an `.npz`'s array whose samples stay on one side of the split.
+        ignore: The value of masks that counts for nothing: a number, `#rrggbb` or `none`.
         epochs: With 0, only the head is fitted.
         batch_size: The samples in a step. Your own batches stay as they come.
         lr: The learning rate at the end of the warm-up.
@@ -67,6 +75,7 @@ def finetune(
     """
     options = {
         **image_options(image),
+        **target_options(task, columns, group_by, ignore),
         **({} if loss is None else loss_options(loss)),
         "epochs": epochs,
         "batch_size": batch_size,
@@ -88,6 +97,9 @@ def evaluate(
     model: Model,
     data: Data,
     *,
+    task: str | None = None,
+    columns: str | Iterable[str] = (),
+    ignore: int | str | None = None,
     batch_size: int | None = None,
     loss: str | CrossEntropy | None = None,
     class_axis: int | None = None,
@@ -98,10 +110,12 @@ def evaluate(
     """Measures a model on the test part of `data`, or else on its validation part, or else on all of it.
 
     It gives what `tenon eval --json` prints: `samples`, `top1`, `top5`, `balanced`, `classes`, `confusion`,
-    `per_class` and `skipped`; where they apply `auroc`, `miou` and `mae`; and `loss` if one is named.
-    The other arguments are those of `finetune` and `Trainer`.
+    `per_class` and `skipped`; for labels `auroc` and `f1`, for masks `miou` and `dice`, for numbers `mae`
+    and `rmse`; and `loss` if one is named. The task is the model's own, unless one is named. The other
+    arguments are those of `finetune` and `Trainer`.
     """
     options = image_options(image) | ({} if loss is None else loss_options(loss))
+    options |= target_options(task, columns, None, ignore)
     options |= {"batch_size": batch_size, "class_axis": class_axis, "threads": threads, "device": device}
     return dict(json.loads(_native.evaluate(native(model), source(data), options)))
 

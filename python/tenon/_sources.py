@@ -1,4 +1,4 @@
-"""What `fit`, `finetune` and `evaluate` share: their data and their picture options."""
+"""What `fit`, `finetune` and `evaluate` share: their data, its targets and their picture options."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from typing import Any, TypeAlias, TypedDict
 import numpy as np
 
 from tenon import _native
-from tenon._errors import Error, expect
+from tenon._errors import Error, expect, names
 
 Path: TypeAlias = str | os.PathLike[str]
 
@@ -38,6 +38,14 @@ def image_options(given: ImageOptions) -> dict[str, object]:
         if options.get(name) is not None:
             options[name] = np.ravel(options[name]).tolist()
     return options
+
+
+def target_options(
+    task: str | None, columns: str | Iterable[str], group_by: str | None, ignore: int | str | None
+) -> dict[str, object]:
+    """How targets are read, as the native module takes it."""
+    value = None if ignore is None else str(ignore)
+    return {"task": task, "columns": names(columns, "columns"), "group_by": group_by, "ignore": value}
 
 
 def source(data: object, argument: str = "data") -> object:

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import os as _os
 import typing as _typing
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from tenon import _native
 from tenon._arrays import Array
 from tenon._errors import expect, guarded
 from tenon._model import Model, native
-from tenon._sources import ImageOptions, Path, image_options
+from tenon._sources import ImageOptions, Path, image_options, target_options
 
 if _typing.TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -19,18 +19,30 @@ __all__ = ["Dataset"]
 
 
 class Dataset:
-    """Pictures or arrays, with a target for each. Pictures are decoded only as batches need them.
+    """Pictures, texts or arrays, with a target for each. Pictures are decoded only as batches need them.
 
     Args:
-        path: A folder of class folders, a folder of `train`, `val` and `test` folders, a CSV of paths and
-            labels, an `.npz`, or CIFAR's or MNIST's files.
+        path: A folder of class folders, a folder with `images` and `masks`, a folder of `train`, `val` and
+            `test` folders, a CSV of paths or texts and labels, an `.npz`, or CIFAR's or MNIST's files.
         part: `train`, `val` or `test`. It is needed only where the data has several.
+        task: As for `tenon.finetune`, and so are `columns`, `group_by` and `ignore`.
     """
 
     @guarded
-    def __init__(self, path: Path, part: str | None = None) -> None:
+    def __init__(
+        self,
+        path: Path,
+        part: str | None = None,
+        *,
+        task: str | None = None,
+        columns: str | Iterable[str] = (),
+        group_by: str | None = None,
+        ignore: int | str | None = None,
+    ) -> None:
         expect(path, (str, _os.PathLike), "path", "a path")
-        self._native = _native.Dataset(_os.fsdecode(path), part)
+        self._native = _native.Dataset(
+            _os.fsdecode(path), part, target_options(task, columns, group_by, ignore)
+        )
 
     @classmethod
     def _of(cls, dataset: _native.Dataset) -> Dataset:
@@ -44,13 +56,23 @@ class Dataset:
         return self._native.classes()
 
     @property
+    def names(self) -> list[str]:
+        """The names of its classes, labels or numbers, in the order that its targets have."""
+        return self._native.names()
+
+    @property
+    def task(self) -> str | None:
+        """What its targets are. That of bare arrays depends on the model."""
+        return self._native.task()
+
+    @property
     def labels(self) -> list[int]:
         """Each sample's class, as a position in `classes`."""
         return self._native.labels()
 
     @guarded
     def split(self, fraction: float, seed: int = 0) -> tuple[Dataset, Dataset]:
-        """Holds out about `fraction` of each class, and gives the rest and the held-out part."""
+        """Holds out about `fraction` of each class, in whole groups. It gives the rest, then that part."""
         rest, held = self._native.split(fraction, seed)
         return self._of(rest), self._of(held)
 
@@ -71,7 +93,7 @@ class Dataset:
         seed: int = 0,
         **image: Unpack[ImageOptions],
     ) -> _Batches:
-        """`(feeds, targets)` for a loop of your own, with pictures prepared for `model`.
+        """`(feeds, targets)` for a loop of your own, with pictures or texts prepared for `model`.
 
         Each pass over the result is a new epoch, with its own order and augmentation. `augment` is `none`,
         `flip`, `crop` or `flip,crop`. `image` takes the picture options of `tenon.finetune`.
@@ -83,7 +105,8 @@ class Dataset:
         return len(self._native)
 
     def __repr__(self) -> str:
-        return f"<tenon.data.Dataset of {len(self)} samples in {len(self.classes)} classes>"
+        targets = f"in {len(self.classes)} classes" if self.classes else f"for {self.task or 'any task'}"
+        return f"<tenon.data.Dataset of {len(self)} samples {targets}>"
 
 
 class _Batches:

@@ -2,8 +2,8 @@
 
 use std::path::PathBuf;
 
-use tenon::{Dim, Error, ErrorKind, ImageOptions, Model, Port, Result, SessionOptions};
-use tenon_data::{Preset, Resize, parse_size};
+use tenon::{Dim, Error, ErrorKind, ImageOptions, Model, Port, Result, SessionOptions, Task};
+use tenon_data::{DataOptions, Ignore, Preset, Resize, parse_size};
 use tenon_tensor::{ensure, error};
 
 /// The model that a command works on.
@@ -81,6 +81,61 @@ impl Image {
         let mut options = ImageOptions::default();
         (options.size, options.preset, options.resize) = (self.size, self.preprocess, self.resize);
         (options.mean, options.std, options.bgr) = (self.mean.clone(), self.std.clone(), self.bgr);
+        options
+    }
+}
+
+/// How texts become a model's inputs.
+#[derive(clap::Args)]
+pub(crate) struct Text {
+    /// A tokenizer.json, its folder or hf:OWNER/REPO [default: the model's own, or the one by its file]
+    #[arg(long, value_name = "SOURCE", help_heading = "Texts")]
+    tokenizer: Option<PathBuf>,
+    /// The length that texts are cut to [default: the tokenizer's own, or 256]
+    #[arg(long, value_name = "N", value_parser = at_least_one, help_heading = "Texts")]
+    max_tokens: Option<usize>,
+}
+
+impl Text {
+    /// The model at `source`, with these settings if any are given.
+    pub(crate) fn load(&self, source: &ModelSource) -> Result<Model> {
+        let model = source.load()?;
+        if self.tokenizer.is_none() && self.max_tokens.is_none() {
+            return Ok(model);
+        }
+        model.with_tokenizer(self.tokenizer.as_deref(), self.max_tokens).map_err(|error| source.blame(error))
+    }
+}
+
+/// What a model's output means.
+#[derive(clap::Args)]
+pub(crate) struct TaskName {
+    /// classify, multilabel, segment or regress [default: by the data, or as the model stores it]
+    #[arg(long, value_name = "TASK")]
+    pub(crate) task: Option<Task>,
+}
+
+/// How the targets of `--data` are read.
+#[derive(clap::Args)]
+pub(crate) struct Targets {
+    #[command(flatten)]
+    task: TaskName,
+    /// The columns of a CSV that hold the targets [default: by their titles and their cells]
+    #[arg(long, value_name = "TITLES", value_delimiter = ',', help_heading = "Targets")]
+    columns: Vec<String>,
+    /// A CSV's column or an .npz's array, such as `patient`, whose samples stay on one side of the split
+    #[arg(long, value_name = "COLUMN", help_heading = "Targets")]
+    group_by: Option<String>,
+    /// The value of masks that counts for nothing: a number, #rrggbb or none [default: 255 among class numbers]
+    #[arg(long, value_name = "VALUE", help_heading = "Targets")]
+    ignore: Option<Ignore>,
+}
+
+impl Targets {
+    pub(crate) fn options(&self) -> DataOptions {
+        let mut options = DataOptions::default();
+        (options.task, options.ignore) = (self.task.task, self.ignore.unwrap_or_default());
+        (options.columns, options.group_by) = (self.columns.clone(), self.group_by.clone());
         options
     }
 }

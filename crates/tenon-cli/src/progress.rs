@@ -141,11 +141,16 @@ pub(crate) fn headline(evaluation: &Evaluation) -> String {
     let accuracy = evaluation.accuracy.as_ref();
     let parts = [
         evaluation.loss.map(|loss| format!("loss {}", figure(loss))),
-        accuracy.map(|accuracy| {
-            format!("top-1 {}, balanced {}", percent(accuracy.top1), percent(accuracy.balanced))
+        accuracy.map(|accuracy| match accuracy.miou.zip(accuracy.dice) {
+            Some((miou, dice)) => format!("mean IoU {}, Dice {}", percent(miou), percent(dice)),
+            None => format!("top-1 {}, balanced {}", percent(accuracy.top1), percent(accuracy.balanced)),
         }),
-        accuracy.and_then(|accuracy| accuracy.miou).map(|miou| format!("mean IoU {}", percent(miou))),
-        evaluation.mae.map(|mae| format!("mean error {}", figure(mae))),
+        evaluation.auroc.filter(|_| accuracy.is_none()).map(|auroc| format!("mean AUROC {}", figure(auroc))),
+        evaluation.f1.map(|f1| format!("F1 {}", percent(f1))),
+        evaluation
+            .mae
+            .zip(evaluation.rmse)
+            .map(|(mae, rmse)| format!("MAE {}, RMSE {}", figure(mae), figure(rmse))),
     ];
     parts.into_iter().flatten().collect::<Vec<_>>().join(", ")
 }

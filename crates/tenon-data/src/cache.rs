@@ -1,12 +1,18 @@
 //! Decoded pictures, kept while they fit a budget.
 
 use std::collections::HashMap;
-use std::path::Path;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use tenon_tensor::Result;
 
-use crate::picture::{Fitted, Frame, Picture};
+use crate::picture::{Fitted, Frame};
+
+/// A sample's picture or mask, by its id.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) enum Key {
+    Picture(usize),
+    Mask(usize),
+}
 
 /// Nothing is evicted: an epoch visits every picture once, so one picture is as good to keep as another.
 pub(crate) struct Cache {
@@ -17,7 +23,7 @@ pub(crate) struct Cache {
 #[derive(Default)]
 struct Kept {
     frame: Option<Frame>,
-    pictures: HashMap<usize, Arc<Fitted>>,
+    pictures: HashMap<Key, Arc<Fitted>>,
     bytes: usize,
 }
 
@@ -26,15 +32,25 @@ impl Cache {
         Self { budget, kept: Mutex::default() }
     }
 
-    /// The picture at `path`, which is known as `id`.
-    pub fn load(&self, id: usize, path: &Path, frame: Frame) -> Result<Arc<Fitted>> {
-        if let Some(found) = self.kept_for(frame).pictures.get(&id) {
+    /// Another with the same budget.
+    pub fn emptied(&self) -> Self {
+        Self::new(self.budget)
+    }
+
+    /// What is kept under `key`, or else what `decode` gives.
+    pub fn load(
+        &self,
+        key: Key,
+        frame: Frame,
+        decode: impl FnOnce() -> Result<Fitted>,
+    ) -> Result<Arc<Fitted>> {
+        if let Some(found) = self.kept_for(frame).pictures.get(&key) {
             return Ok(found.clone());
         }
-        let fitted = Arc::new(frame.fit(&Picture::open(path)?));
+        let fitted = Arc::new(decode()?);
         let mut kept = self.kept_for(frame);
         let bytes = kept.bytes + fitted.picture.pixels.len() + size_of::<Fitted>();
-        if bytes <= self.budget && kept.pictures.insert(id, fitted.clone()).is_none() {
+        if bytes <= self.budget && kept.pictures.insert(key, fitted.clone()).is_none() {
             kept.bytes = bytes;
         }
         Ok(fitted)

@@ -6,19 +6,11 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{self, Receiver};
 use std::thread::{self, JoinHandle};
 
-use tenon_tensor::{Error, Result, Rng, Tensor, bail, ensure, error};
+use tenon_tensor::{Result, Rng, Tensor, bail, ensure, error};
 
 use crate::dataset::Stream;
-use crate::{Augment, Broken, Dataset, Preprocess};
-
-/// One for each core, up to a limit, since each holds a finished batch.
-pub(crate) fn decoding_threads() -> usize {
-    thread::available_parallelism().map_or(1, |cores| cores.get().min(8))
-}
-
-pub(crate) fn no_thread(cause: std::io::Error) -> Error {
-    error!(Memory, "can't start a thread to read the data: {cause}")
-}
+use crate::parallel::{decoding_threads, no_thread};
+use crate::{Augment, Broken, Dataset, Preprocess, TextFormat, mask};
 
 /// How a [`Loader`] makes batches. The default is batches of 32, in order and unchanged.
 #[derive(Clone, Copy, Debug)]
@@ -51,7 +43,8 @@ impl Default for LoaderOptions {
 pub struct Batch {
     /// Pictures are one float32 tensor with no name. Arrays keep their names and types.
     pub inputs: Vec<(Option<String>, Tensor)>,
-    /// Classes and other integers as int64, and real numbers as float32.
+    /// Classes and other integers as int64, and labels and real numbers as float32. Masks are `[batch, height,
+    /// width]`, with -100 for a pixel that counts for nothing.
     pub targets: Tensor,
     /// Each sample's position in the dataset.
     pub indices: Vec<usize>,
@@ -62,6 +55,8 @@ pub struct Batch {
 pub struct Loader {
     dataset: Dataset,
     options: LoaderOptions,
+    /// With whether an epoch that isn't shuffled may go by length too.
+    text: Option<(Arc<TextFormat>, bool)>,
 }
 
 /// A batch, unless all its pictures are broken, and those that are.
@@ -71,12 +66,27 @@ impl Loader {
     /// Checks the options against the data.
     pub fn new(dataset: Dataset, mut options: LoaderOptions) -> Result<Self> {
         ensure!(options.batch_size > 0, Input, "the batch size is 0"; "give at least 1");
+        ensure!(!dataset.has_texts(), Input, "texts need a tokenizer"; "take their batches from `Tokenizer::loader`");
         match (dataset.has_pictures(), options.preprocess) {
             (true, Some(preprocess)) => preprocess.check()?,
             (true, None) => bail!(Input, "pictures need preprocessing"; "give their size and a preset"),
             (false, _) => options.preprocess = None,
         }
-        Ok(Self { dataset, options })
+        Ok(Self { dataset, options, text: None })
+    }
+
+    /// For texts. Batches bring like lengths together if they are shuffled, or if their order doesn't matter.
+    #[doc(hidden)]
+    pub fn for_texts(
+        dataset: Dataset,
+        options: LoaderOptions,
+        format: Arc<TextFormat>,
+        any_order: bool,
+    ) -> Result<Self> {
+        ensure!(options.batch_size > 0, Input, "the batch size is 0"; "give at least 1");
+        ensure!(dataset.has_texts(), Input, "the data holds no texts"; "give a CSV with a column `text`");
+        let options = LoaderOptions { preprocess: None, ..options };
+        Ok(Self { dataset, options, text: Some((format, any_order)) })
     }
 
     /// The data that it reads.
@@ -98,8 +108,11 @@ impl Loader {
     /// Like [`epoch`](Self::epoch), without the batches before `first`.
     pub fn epoch_from(&self, epoch: u64, first: usize) -> Result<Batches> {
         let mut order: Vec<usize> = (0..self.dataset.len()).collect();
-        if self.options.shuffle {
-            Rng::new(&[Stream::Shuffle as u64, self.options.seed, epoch]).shuffle(&mut order);
+        let mut rng =
+            self.options.shuffle.then(|| Rng::new(&[Stream::Shuffle as u64, self.options.seed, epoch]));
+        rng.iter_mut().for_each(|rng| rng.shuffle(&mut order));
+        if let Some((format, _)) = self.text.as_ref().filter(|(_, any_order)| *any_order || rng.is_some()) {
+            format.arrange(&mut order, &self.dataset.texts(), self.options.batch_size, rng)?;
         }
         let job = Arc::new(Job { loader: self.clone(), epoch, order, stop: AtomicBool::new(false) });
         let numbers = first..self.batches_per_epoch();
@@ -127,21 +140,27 @@ struct Job {
 
 impl Job {
     fn make(&self, number: usize) -> Made {
-        let Loader { dataset, options } = &self.loader;
+        let Loader { dataset, options, text } = &self.loader;
         let indices = self.order.chunks(options.batch_size).nth(number).unwrap_or_default();
         if let Some(preprocess) = &options.preprocess {
             return self.make_pictures(indices, preprocess);
         }
-        let (inputs, targets) = (dataset.arrays(indices)?, dataset.targets(indices)?);
+        let inputs = match text {
+            Some((format, _)) => {
+                format.batch(&Vec::from_iter(indices.iter().filter_map(|&at| dataset.text(at))))?
+            }
+            None => dataset.arrays(indices)?,
+        };
+        let targets = dataset.targets(indices)?;
         Ok((Some(Batch { inputs, targets, indices: indices.to_vec() }), Vec::new()))
     }
 
     fn make_pictures(&self, wanted: &[usize], preprocess: &Preprocess) -> Made {
-        let Loader { dataset, options } = &self.loader;
+        let Loader { dataset, options, .. } = &self.loader;
         let (mut indices, mut pictures, mut broken) = (Vec::new(), Vec::new(), Vec::new());
         for &index in wanted {
             ensure!(!self.stop.load(Ordering::Relaxed), Interrupted, "the epoch was abandoned");
-            match dataset.picture(index, preprocess.frame()) {
+            match dataset.decoded(index, preprocess.frame()) {
                 Ok(picture) => {
                     indices.push(index);
                     pictures.push(picture);
@@ -156,8 +175,14 @@ impl Job {
             let rng = Rng::new(&[Stream::Augment as u64, options.seed, self.epoch, dataset.id(index) as u64]);
             options.augment.draw(preprocess.size, rng)
         };
-        let views: Vec<_> = pictures.iter().map(Arc::as_ref).zip(indices.iter().map(view)).collect();
-        let (inputs, targets) = (vec![(None, preprocess.batch(&views)?)], dataset.targets(&indices)?);
+        let (mut views, mut masks) = (Vec::new(), Vec::new());
+        for ((picture, mask), view) in pictures.iter().zip(indices.iter().map(view)) {
+            views.push((&**picture, view));
+            masks.extend(mask.as_deref().map(|mask| (mask, view)));
+        }
+        let targets =
+            if masks.is_empty() { dataset.targets(&indices)? } else { mask::batch(&masks, preprocess.size)? };
+        let inputs = vec![(None, preprocess.batch(&views)?)];
         Ok((Some(Batch { inputs, targets, indices }), broken))
     }
 }

@@ -15,6 +15,11 @@ pub(crate) fn folded(name: &str) -> String {
     composed(name).to_lowercase()
 }
 
+/// [`folded`], with `_` and `-` as spaces.
+pub(crate) fn loose(name: &str) -> String {
+    folded(name.trim()).replace(['_', '-'], " ")
+}
+
 /// The first few names in backticks, and how many more there are.
 pub(crate) fn listed(names: impl IntoIterator<Item = impl Display>) -> String {
     let mut names = names.into_iter();

@@ -81,9 +81,14 @@ impl Preprocess {
 
     /// Reads one picture as a float32 batch of one.
     pub fn load(&self, path: &Path) -> Result<Tensor> {
+        self.apply(&Picture::open(path)?)
+    }
+
+    /// The same for a picture that is decoded already.
+    #[doc(hidden)]
+    pub fn apply(&self, picture: &Picture) -> Result<Tensor> {
         self.check()?;
-        let fitted = self.frame().fit(&Picture::open(path)?);
-        self.batch(&[(&fitted, View::default())])
+        self.batch(&[(&self.frame().fit(picture), View::default())])
     }
 
     pub(crate) fn check(&self) -> Result<()> {

@@ -2,15 +2,10 @@
 
 use std::fmt;
 use std::path::PathBuf;
-use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::mpsc;
-use std::thread;
 
 use tenon_tensor::{Error, Result};
 
-use crate::loader::{decoding_threads, no_thread};
-use crate::picture::Frame;
-use crate::{Dataset, Preprocess};
+use crate::{Dataset, Preprocess, parallel};
 
 /// A picture that could not be read.
 #[derive(Clone, Debug)]
@@ -28,7 +23,7 @@ impl fmt::Display for Broken {
 }
 
 impl Dataset {
-    /// Decodes every picture file, drops those that are broken, and returns them. It fails if all are.
+    /// Decodes every picture file and mask, drops those that are broken, and returns them. It fails if all are.
     ///
     /// The pictures are kept for later loaders with the same size. `progress` gets the number done and the total,
     /// on the calling thread; an error from it stops the work.
@@ -42,7 +37,8 @@ impl Dataset {
         }
         preprocess.check()?;
         let (mut sound, mut broken) = (Vec::new(), Vec::new());
-        self.decode_all(preprocess.frame(), |index, outcome| {
+        let decode = |index| self.decoded(index, preprocess.frame()).map(drop);
+        parallel::for_each(self.len(), decode, |index, outcome| {
             match outcome {
                 Ok(()) => sound.push(index),
                 Err(error) => broken.push(self.broken(index, error)),
@@ -59,25 +55,5 @@ impl Dataset {
 
     pub(crate) fn broken(&self, index: usize, error: Error) -> Broken {
         Broken { path: self.path(index).map(PathBuf::from).unwrap_or_default(), error }
-    }
-
-    fn decode_all(
-        &self,
-        frame: Frame,
-        mut report: impl FnMut(usize, Result<()>) -> Result<()>,
-    ) -> Result<()> {
-        let next = &AtomicUsize::new(0);
-        thread::scope(|scope| {
-            let (sender, outcomes) = mpsc::channel();
-            for sender in std::iter::repeat_n(sender, decoding_threads()) {
-                let claims = std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed));
-                let work = move || {
-                    let mut indices = claims.take_while(|&index| index < self.len());
-                    indices.try_for_each(|index| sender.send((index, self.picture(index, frame).map(drop))))
-                };
-                thread::Builder::new().spawn_scoped(scope, work).map_err(no_thread)?;
-            }
-            outcomes.into_iter().try_for_each(|(index, outcome)| report(index, outcome))
-        })
     }
 }

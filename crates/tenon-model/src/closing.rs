@@ -36,6 +36,7 @@ impl Model {
                 ("Sigmoid", false) => break ClosingKind::Sigmoid,
                 ("Log", false) => is_logarithm = true,
                 ("Identity" | "Cast" | "Reshape" | "Flatten" | "Squeeze" | "Unsqueeze", _) => {}
+                ("QuantizeLinear" | "DequantizeLinear", _) => {}
                 _ => return None,
             }
             node = links.made_by(node.input(0))?;

@@ -5,29 +5,32 @@ use std::sync::{Mutex, PoisonError};
 
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
-use tenon::Event;
-use tenon::data::{Batch, Batches, Splits};
+use tenon::data::{Batch, Batches, Splits, Tokenizer};
+use tenon::{Event, Task};
 use tenon_tensor::{Context, bail, error};
 
 use crate::arrays::to_array;
-use crate::detach::detached;
+use crate::detach::{detached, poll};
 use crate::failure::Result;
 use crate::model::Model;
 use crate::options::Keywords;
 use crate::recipes::log;
 use crate::values::to_dict;
 
+/// With the task that it was opened for, which bare arrays don't show.
 #[pyclass(frozen, module = "tenon._native")]
-pub(crate) struct Dataset(pub(crate) tenon::data::Dataset);
+pub(crate) struct Dataset(pub(crate) tenon::data::Dataset, pub(crate) Option<Task>);
 
 #[pymethods]
 impl Dataset {
     #[new]
-    fn new(py: Python<'_>, path: PathBuf, part: Option<&str>) -> Result<Self> {
+    fn new(path: PathBuf, part: Option<&str>, options: Bound<'_, PyDict>) -> Result<Self> {
+        let (py, options) = (options.py(), Keywords(options).data()?);
         detached(py, || {
-            let splits = tenon::data::Dataset::open(&path)?;
+            let splits = tenon::data::Dataset::open_with(&path, &options, |_, _| poll())?;
             splits.warnings.iter().try_for_each(|warning| log(Event::Warning(warning)))?;
-            choose(splits, part).at(|| path.display()).map(Self)
+            let dataset = choose(splits, part).at(|| path.display())?;
+            Ok(Self(options.task.map_or(Ok(dataset.clone()), |task| dataset.for_task(task))?, options.task))
         })
     }
 
@@ -39,23 +42,34 @@ impl Dataset {
         self.0.classes()
     }
 
+    fn names(&self) -> &[String] {
+        self.0.names()
+    }
+
+    fn task(&self) -> Option<String> {
+        self.0.task().or(self.1).map(|task| task.to_string())
+    }
+
     fn labels(&self) -> &[usize] {
         self.0.labels()
     }
 
     fn split(&self, fraction: f64, seed: u64) -> Result<(Self, Self)> {
         let (rest, held) = self.0.split(fraction, seed)?;
-        Ok((Self(rest), Self(held)))
+        Ok((Self(rest, self.1), Self(held, self.1)))
     }
 
     fn sample(&self, count: usize, seed: u64) -> Self {
-        Self(self.0.sample(count, seed))
+        Self(self.0.sample(count, seed), self.1)
     }
 
     fn loader(&self, model: &Model, options: Bound<'_, PyDict>) -> Result<Loader> {
         let (py, keywords) = (options.py(), Keywords(options));
         let (mut options, image) = (keywords.loader()?, keywords.image()?);
         detached(py, || {
+            if self.0.has_texts() {
+                return Tokenizer::of(&model.0)?.loader(self.0.clone(), options).map(Loader);
+            }
             if self.0.has_pictures() {
                 options.preprocess = Some(image.for_model(&model.0, log)?);
             }

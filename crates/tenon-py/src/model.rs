@@ -12,7 +12,8 @@ use tenon_tensor::{Context, bail};
 use crate::arrays::to_array;
 use crate::detach::detached;
 use crate::failure::Result;
-use crate::recipes::converted;
+use crate::options::Keywords;
+use crate::recipes::{converted, log};
 use crate::values::{to_dict, to_feeds, to_named_tensors};
 
 #[pyclass(frozen, module = "tenon._native")]
@@ -97,12 +98,34 @@ impl Model {
         detached(py, || self.0.simplify()).map(Self)
     }
 
+    fn embed_preprocessing(&self, options: Bound<'_, PyDict>) -> Result<Self> {
+        let (py, image) = (options.py(), Keywords(options).image()?);
+        detached(py, || self.0.embed_preprocessing(&image, log)).map(Self)
+    }
+
+    fn with_tokenizer(
+        &self,
+        py: Python<'_>,
+        source: Option<PathBuf>,
+        max_tokens: Option<usize>,
+    ) -> Result<Self> {
+        detached(py, || self.0.with_tokenizer(source.as_deref(), max_tokens)).map(Self)
+    }
+
+    fn tokenizer(&self, py: Python<'_>) -> Result<Tokenizer> {
+        detached(py, || tenon::data::Tokenizer::of(&self.0)).map(Tokenizer)
+    }
+
     fn with_opset(&self, py: Python<'_>, version: i64) -> Result<Self> {
         detached(py, || self.0.with_opset(version)).map(Self)
     }
 
     fn classes(&self) -> Result<Option<Vec<String>>> {
         Ok(self.0.classes()?)
+    }
+
+    fn task(&self) -> Result<Option<String>> {
+        Ok(self.0.task()?.map(|task| task.to_string()))
     }
 
     fn nodes<'py>(&self, py: Python<'py>) -> Result<Vec<NodeFields<'py>>> {
@@ -122,6 +145,16 @@ impl Model {
 
     fn parameters<'py>(&self, py: Python<'py>) -> Result<Bound<'py, PyDict>> {
         to_dict(py, detached(py, || self.0.parameters())?.iter().map(|(name, tensor)| (name, tensor)))
+    }
+}
+
+#[pyclass(frozen, module = "tenon._native")]
+struct Tokenizer(tenon::data::Tokenizer);
+
+#[pymethods]
+impl Tokenizer {
+    fn feeds<'py>(&self, py: Python<'py>, texts: Vec<String>) -> Result<Bound<'py, PyDict>> {
+        to_dict(py, detached(py, || self.0.feeds(&texts))?.iter().map(|(name, tensor)| (name, tensor)))
     }
 }
 

@@ -4,7 +4,7 @@ use std::str::FromStr;
 
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
-use tenon::data::{LoaderOptions, parse_size};
+use tenon::data::{DataOptions, LoaderOptions, parse_size};
 use tenon::optim::{Adam, Adaptive, Optimizer, Schedule, Sgd};
 use tenon::{EvaluateOptions, FinetuneOptions, FitOptions, ImageOptions, Loss, TrainerOptions};
 use tenon_tensor::error;
@@ -104,6 +104,14 @@ impl<'py> Keywords<'py> {
             seed: self.required("seed")?,
             ..LoaderOptions::default()
         })
+    }
+
+    pub(crate) fn data(&self) -> Result<DataOptions> {
+        let mut options = DataOptions::default();
+        (options.task, options.group_by) = (self.parsed("task")?, self.get("group_by")?);
+        options.ignore = self.parsed("ignore")?.unwrap_or_default();
+        self.set("columns", &mut options.columns)?;
+        Ok(options)
     }
 
     pub(crate) fn image(&self) -> Result<ImageOptions> {

@@ -3,15 +3,15 @@
 use std::sync::Arc;
 
 use pyo3::prelude::*;
-use pyo3::types::{PyDict, PyString};
-use tenon::data::CalibrationData;
-use tenon::{Port, QuantizeOptions};
+use pyo3::types::PyDict;
+use tenon::QuantizeOptions;
+use tenon::data::{CalibrationData, DataOptions};
 
 use crate::detach::{attached, detached};
 use crate::failure::Result;
 use crate::model::Model;
 use crate::options::Keywords;
-use crate::recipes::{converted, log, to_source};
+use crate::recipes::{converted, log, to_path, to_source};
 use crate::values::{to_feeds, to_named_tensors};
 
 /// Gives the model and its report. `samples` are a path, a dict of arrays, a dataset, or batches.
@@ -22,7 +22,8 @@ pub(crate) fn quantize(
     is_labelled: bool,
     options: Bound<'_, PyDict>,
 ) -> Result<(Model, String)> {
-    let (options, data) = (to_options(&Keywords(options))?, to_data(samples, is_labelled, model.0.inputs())?);
+    let keywords = Keywords(options);
+    let (options, data) = (to_options(&keywords)?, to_data(samples, is_labelled, model, &keywords.data()?)?);
     detached(samples.py(), || {
         let result = tenon::quantize(&model.0, data, &options, log)?;
         Ok((Model(result.model.clone()), result.to_string()))
@@ -45,19 +46,19 @@ fn to_options(keywords: &Keywords) -> Result<QuantizeOptions> {
 pub(crate) fn to_data(
     samples: &Bound<'_, PyAny>,
     is_labelled: bool,
-    inputs: Vec<Port>,
+    model: &Model,
+    reading: &DataOptions,
 ) -> Result<CalibrationData> {
-    if samples.is_instance_of::<PyString>() {
-        let path: std::path::PathBuf = samples.extract()?;
-        return detached(samples.py(), || CalibrationData::open(path));
+    if let Some(path) = to_path(samples)? {
+        return detached(samples.py(), || CalibrationData::open_for(&model.0, path, reading, log));
     }
     if samples.is_instance_of::<PyDict>() {
         return Ok(CalibrationData::from_arrays(to_named_tensors(samples, "samples")?));
     }
     if is_labelled {
-        return Ok(to_source(samples, inputs)?.into());
+        return Ok(to_source(samples, model.0.inputs(), reading)?.into());
     }
-    let (batches, inputs) = (samples.clone().unbind(), Arc::new(inputs));
+    let (batches, inputs) = (samples.clone().unbind(), Arc::new(model.0.inputs()));
     Ok(CalibrationData::from_feeds(move || {
         let (iterator, inputs) = (attached(|py| Ok(batches.bind(py).try_iter()?.unbind()))?, inputs.clone());
         Ok(converted(iterator, move |feeds| to_feeds(feeds, &inputs)))

@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyIterator, PyList, PyString, PyTuple};
-use tenon::data::Source;
+use tenon::data::{DataOptions, Source};
 use tenon::{Event, Feeds, Port, Targets};
-use tenon_tensor::error;
+use tenon_tensor::{ensure, error};
 
 use crate::data::Dataset;
 use crate::detach::{attached, detached, poll};
@@ -19,13 +19,23 @@ use crate::values::to_feeds;
 
 #[pyfunction]
 pub(crate) fn finetune(model: &Model, data: &Bound<'_, PyAny>, options: Bound<'_, PyDict>) -> Result<Model> {
-    let (options, source) = (Keywords(options).finetune()?, to_source(data, model.0.inputs())?);
+    let keywords = Keywords(options);
+    let (options, reading) = (keywords.finetune()?, keywords.data()?);
+    let source = match to_path(data)? {
+        Some(path) => detached(data.py(), || Source::open_with(path, &reading, log))?,
+        None => to_source(data, model.0.inputs(), &reading)?,
+    };
     detached(data.py(), || Ok(Model(tenon::finetune(&model.0, source, &options, log)?.model)))
 }
 
 #[pyfunction]
 pub(crate) fn evaluate(model: &Model, data: &Bound<'_, PyAny>, options: Bound<'_, PyDict>) -> Result<String> {
-    let (options, source) = (Keywords(options).evaluate()?, to_source(data, model.0.inputs())?);
+    let keywords = Keywords(options);
+    let (options, reading) = (keywords.evaluate()?, keywords.data()?);
+    let source = match to_path(data)? {
+        Some(path) => detached(data.py(), || Source::open_for(&model.0, path, &reading, log))?,
+        None => to_source(data, model.0.inputs(), &reading)?,
+    };
     detached(data.py(), || Ok(tenon::evaluate(&model.0, source, &options, log)?.to_json().to_string()))
 }
 
@@ -37,25 +47,37 @@ pub(crate) fn export_c(
     options: Bound<'_, PyDict>,
 ) -> Result<String> {
     let (py, mut options) = (options.py(), Keywords(options).export()?);
-    options.data =
-        data.map(|(samples, is_labelled)| to_data(&samples, is_labelled, model.0.inputs())).transpose()?;
+    options.data = data
+        .map(|(samples, is_labelled)| to_data(&samples, is_labelled, model, &DataOptions::default()))
+        .transpose()?;
     detached(py, || Ok(tenon::export_c(&model.0, folder, &options, log)?.to_json().to_string()))
 }
 
-/// A path, a dataset, or else batches for a model with these `inputs`.
-pub(crate) fn to_source(data: &Bound<'_, PyAny>, inputs: Vec<Port>) -> Result<Source> {
+pub(crate) fn to_path(data: &Bound<'_, PyAny>) -> Result<Option<std::path::PathBuf>> {
+    Ok(data.is_instance_of::<PyString>().then(|| data.extract()).transpose()?)
+}
+
+/// A dataset, or else batches for a model with these `inputs`. Of `reading`, only the task can still apply.
+pub(crate) fn to_source(data: &Bound<'_, PyAny>, inputs: Vec<Port>, reading: &DataOptions) -> Result<Source> {
+    refuse_unused(reading)?;
     if let Ok(dataset) = data.cast::<Dataset>() {
-        return Ok(dataset.get().0.clone().into());
-    }
-    if data.is_instance_of::<PyString>() {
-        let path: std::path::PathBuf = data.extract()?;
-        return detached(data.py(), || Source::open(path));
+        let Dataset(dataset, task) = dataset.get();
+        return Ok(Source::from(dataset.clone()).with_task(reading.task.or(*task)));
     }
     let (batches, inputs) = (data.clone().unbind(), Arc::new(inputs));
     Ok(Source::from_batches(move || {
         let (iterator, inputs) = (attached(|py| Ok(batches.bind(py).try_iter()?.unbind()))?, inputs.clone());
         Ok(converted(iterator, move |batch| to_batch(batch, &inputs)))
-    }))
+    })
+    .with_task(reading.task))
+}
+
+fn refuse_unused(reading: &DataOptions) -> tenon::Result<()> {
+    let is_usual =
+        reading.columns.is_empty() && reading.group_by.is_none() && reading.ignore == Default::default();
+    ensure!(is_usual, Input, "`columns`, `group_by` and `ignore` say how a path is read, but the data is no path";
+        "give them to `tenon.data.Dataset`, or leave them out");
+    Ok(())
 }
 
 /// A Python iterator, for detached work to draw from.

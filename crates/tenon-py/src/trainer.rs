@@ -158,7 +158,7 @@ impl Trainer {
 impl Trainer {
     fn source(&self, data: &Bound<'_, PyAny>) -> Result<Source> {
         if !data.is_instance_of::<PyString>() {
-            return to_source(data, self.inputs.clone());
+            return to_source(data, self.inputs.clone(), &Default::default());
         }
         let path: std::path::PathBuf = data.extract()?;
         detached(data.py(), || self.lock()?.open_data(path))

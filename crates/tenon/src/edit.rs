@@ -4,7 +4,7 @@ use std::cell::LazyCell;
 use std::collections::{HashMap, HashSet};
 
 use tenon_data::Preprocess;
-use tenon_data::metadata::{CLASSES, IMAGE_PREFIX};
+use tenon_data::metadata::IMAGE_PREFIX;
 use tenon_lower::Lowerer;
 use tenon_model::{Dim, Node, ValueInfo, ValueType};
 use tenon_tensor::{Result, ensure};
@@ -13,6 +13,7 @@ use crate::Model;
 use crate::export::obstacle;
 use crate::feeds::{quoted, unknown_name};
 use crate::survey::{Contents, Shapes};
+use crate::task::Meaning;
 
 impl Model {
     /// The part of the model from `inputs` to `outputs`. An empty list keeps that side as it is.
@@ -37,14 +38,14 @@ impl Model {
             part = stale.fold(part, |part, (key, _)| part.without_metadata(key));
         }
         if part.head().ok().map(|head| head.weight) != self.0.head().ok().map(|head| head.weight) {
-            part = part.without_metadata(CLASSES);
+            part = Meaning::erased(&part);
         }
         Ok(Self(part))
     }
 
     /// The model with a new, untrained head for `classes`. The head is found by the graph's structure.
     pub fn replace_head(&self, classes: usize) -> Result<Self> {
-        let edited = self.0.replace_head(classes, 0)?;
+        let edited = Meaning::erased(&self.0.replace_head(classes, 0)?);
         let shapes = Shapes::of(&edited)?;
         self.refuse_new_failure(&shapes).map_err(|error| {
             error.help(

@@ -2,6 +2,7 @@
 
 use std::str::FromStr;
 
+use tenon_data::IGNORED;
 use tenon_program::ops::{Elementwise, Unary};
 use tenon_program::{Op, Value};
 use tenon_tensor::shape::resolve_axis;
@@ -9,7 +10,8 @@ use tenon_tensor::{DType, Error, Result, Tensor, bail, ensure};
 
 /// How far a model's output is from its targets. Each is a mean over the batch.
 ///
-/// A closing Softmax, LogSoftmax or Sigmoid is seen through, so a model may end in one or not.
+/// A closing Softmax, LogSoftmax or Sigmoid is seen through, so a model may end in one or not. To all but
+/// `Mse` and `L1`, a target of -100 counts for nothing, as masks use it.
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub enum Loss {
@@ -23,6 +25,8 @@ pub enum Loss {
     L1,
     /// One less the overlap of each class with its mask. Targets are class numbers, or masks of the output's shape.
     Dice,
+    /// The sum of those two, with which small objects are learnt as fast as large ones. One score is for two classes.
+    CrossEntropyAndDice,
 }
 
 /// The settings of [`Loss::CrossEntropy`], which mean what PyTorch's do.
@@ -33,7 +37,7 @@ pub struct CrossEntropy {
     pub class_weights: Option<Vec<f32>>,
     /// The share of each target that is spread over all classes.
     pub label_smoothing: f64,
-    /// A target that counts for nothing, such as padding.
+    /// A target that counts for nothing, such as padding, in place of -100.
     pub ignore_index: Option<i64>,
 }
 
@@ -53,8 +57,9 @@ impl FromStr for Loss {
             "mse" => Self::Mse,
             "l1" => Self::L1,
             "dice" => Self::Dice,
+            "cross_entropy+dice" => Self::CrossEntropyAndDice,
             _ => {
-                bail!(Input, "there is no loss `{name}`"; "use cross_entropy, binary_cross_entropy, mse, l1 or dice")
+                bail!(Input, "there is no loss `{name}`"; "use cross_entropy, binary_cross_entropy, mse, l1, dice or cross_entropy+dice")
             }
         })
     }
@@ -84,6 +89,7 @@ impl Loss {
                 return settings.lower(Classified::new(output, targets, class_axis)?);
             }
             Self::Dice => return dice(Classified::new(output, targets, class_axis)?),
+            Self::CrossEntropyAndDice => return with_dice(output, targets, class_axis),
             Self::Mse => mean(output.sub(shaped_like(output, targets)?)?.square()?)?,
             Self::L1 => mean(output.sub(shaped_like(output, targets)?)?.abs()?)?,
             Self::BinaryCrossEntropy => mean(binary_cross_entropy(output, shaped_like(output, targets)?)?)?,
@@ -94,7 +100,8 @@ impl Loss {
     /// Checks class numbers before a run, so that the error can speak of targets.
     pub(crate) fn check_targets(&self, targets: &Tensor, classes: usize) -> Result<()> {
         let ignored = if let Self::CrossEntropy(settings) = self { settings.ignore_index } else { None };
-        let is_valid = |&class: &i64| (0..classes as i64).contains(&class) || Some(class) == ignored;
+        let is_valid =
+            |&class: &i64| (0..classes as i64).contains(&class) || class == ignored.unwrap_or(IGNORED);
         match targets.to_vec::<i64>()?.into_iter().find(|class| !is_valid(class)) {
             None => Ok(()),
             Some(class) => bail!(
@@ -154,7 +161,12 @@ fn binary_cross_entropy<'g>(output: Value<'g>, targets: Value<'g>) -> Result<Val
         }
         (_, logits) => logits,
     };
-    logits.unary(Unary::Softplus)?.sub(logits.mul(targets)?)
+    logits.unary(Unary::Softplus)?.sub(logits.mul(targets)?)?.where_(counting(targets)?, 0.0)
+}
+
+/// Where `targets` count for something.
+fn counting(targets: Value<'_>) -> Result<Value<'_>> {
+    targets.equal(targets.builder().numbers(targets.dtype(), &[], [IGNORED])?)?.not()
 }
 
 /// A model's scores as `[positions, classes]`, with their targets.
@@ -226,7 +238,7 @@ impl CrossEntropy {
                 logs.mul(shares)?.mul(weights)?.total()?.div(positions as f64)?
             }
             Targets::Numbers(numbers) => {
-                let ignored = builder.numbers(DType::I64, &[], [self.ignore_index.unwrap_or(-1)])?;
+                let ignored = builder.numbers(DType::I64, &[], [self.ignore_index.unwrap_or(IGNORED)])?;
                 let counts = numbers.equal(ignored)?.not()?;
                 let numbers = numbers.where_(counts, 0.0)?;
                 let row_starts =
@@ -245,14 +257,29 @@ impl CrossEntropy {
     }
 }
 
+fn with_dice<'g>(output: Value<'g>, targets: Value<'g>, class_axis: i64) -> Result<Lowered<'g>> {
+    let has_one_score = !targets.dtype().is_float() && is_alike(&output.shape(), &targets.shape());
+    let (output, targets, axis, loss) = match has_one_score {
+        true => (output.reshape(&[output.len(), 1])?, targets.flatten()?, 1, Loss::BinaryCrossEntropy),
+        false => (output, targets, class_axis, Loss::default()),
+    };
+    let entropy = loss.lower(output, targets, axis)?;
+    Ok(Lowered { value: entropy.value.add(Loss::Dice.lower(output, targets, axis)?.value)?, ..entropy })
+}
+
 fn dice(batch: Classified<'_>) -> Result<Lowered<'_>> {
     // Makes a class that is neither there nor predicted a perfect match.
     const SMOOTHING: f64 = 1.0;
     let (logits, classes) = (batch.logits, batch.logits.shape()[1]);
     let is_independent = classes == 1 || batch.closing == Some(Closing::Sigmoid);
     let predicted = if is_independent { logits.sigmoid()? } else { logits.softmax(1, false)? };
+    let counts = match batch.targets {
+        Targets::Shares(shares) => counting(shares)?,
+        Targets::Numbers(numbers) => counting(numbers.unsqueeze(1)?)?,
+    };
+    let predicted = predicted.where_(counts, 0.0)?;
     let masks = match batch.targets {
-        Targets::Shares(shares) => shares,
+        Targets::Shares(shares) => shares.where_(counts, 0.0)?,
         Targets::Numbers(numbers) => numbers
             .unsqueeze(1)?
             .equal(logits.builder().numbers(DType::I64, &[classes], 0..classes)?)?

@@ -5,6 +5,8 @@ use std::path::Path;
 use tenon_model::{ValueInfo, ValueType};
 use tenon_tensor::{Result, Tensor};
 
+use crate::tokens::origin;
+
 /// An ONNX graph with its weights. It never changes: edits return a new one that shares the weights.
 #[derive(Clone, Debug)]
 pub struct Model(pub(crate) tenon_model::Model);
@@ -28,17 +30,17 @@ impl From<&ValueInfo> for Port {
 impl Model {
     /// Reads the contents of an `.onnx` file.
     pub fn from_bytes(bytes: &[u8]) -> Result<Self> {
-        tenon_model::Model::from_bytes(bytes).map(Self)
+        tenon_model::Model::from_bytes(bytes).map(|model| Self(origin::forgetting(&model)))
     }
 
     /// Writes it atomically. Above 2 GiB, the weights go to `<path>.data`.
     pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
-        self.0.save(path)
+        origin::forgetting(&self.0).save(path)
     }
 
     /// The contents of its `.onnx` file.
     pub fn to_bytes(&self) -> Result<Vec<u8>> {
-        self.0.to_bytes()
+        origin::forgetting(&self.0).to_bytes()
     }
 
     /// What has to be fed.
@@ -53,7 +55,7 @@ impl Model {
 
     /// Its `metadata_props`.
     pub fn metadata(&self) -> impl Iterator<Item = (&str, &str)> {
-        self.0.metadata_entries()
+        self.0.metadata_entries().filter(|(key, _)| *key != origin::ORIGIN)
     }
 
     /// The model with other values for some of its stored weights or statistics, by name.

@@ -2,10 +2,11 @@
 
 use std::path::Path;
 
-use tenon_tensor::{Context, Result, bail};
+use tenon_tensor::{Context, Result};
 
 use crate::hub::Repository;
 use crate::mxnet::is_checkpoint;
+use crate::tokens::origin;
 use crate::{Model, MxnetCheckpoint, MxnetOptions, zoo};
 
 impl Model {
@@ -16,20 +17,18 @@ impl Model {
     /// `.params` file is read as an [`MxnetCheckpoint`].
     pub fn load(source: impl AsRef<Path>) -> Result<Self> {
         let path = source.as_ref();
-        match path.to_str().and_then(|text| text.split_once(':')) {
+        let model = match path.to_str().and_then(|text| text.split_once(':')) {
             Some(("zoo", name)) => zoo::load(name).at(|| path.display()),
             Some(("hf", address)) => from_hub(address).at(|| path.display()),
             _ if is_checkpoint(path) => MxnetCheckpoint::open(path, None)?.to_model(&MxnetOptions::default()),
             _ => tenon_model::Model::load(path).map(Self),
-        }
+        }?;
+        Ok(Self(origin::remembering(&model.0, path)))
     }
 }
 
 fn from_hub(address: &str) -> Result<Model> {
-    let [owner, name, file] = address.trim_start_matches('/').splitn(3, '/').collect::<Vec<_>>()[..] else {
-        bail!(Input, "this names no file"; "write hf:OWNER/REPO/FILE, as in hf:Xenova/all-MiniLM-L6-v2/onnx/model.onnx")
-    };
-    let repository = Repository::new(&format!("{owner}/{name}"))?;
+    let (repository, file) = Repository::holding(address)?;
     let (path, commit) = repository.latest(file)?;
     let folder = &file[..file.rfind('/').map_or(0, |slash| slash + 1)];
     let locate =

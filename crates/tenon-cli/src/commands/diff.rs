@@ -106,7 +106,8 @@ fn batches(model: &Model, path: &Path, arguments: &Arguments) -> Result<Vec<Feed
         }
     }
     let (image, mut reporter) = (arguments.image.options(), Reporter::new());
-    Source::open(path)?.feeds_for(model, arguments.samples, &image, |event| reporter.show(event))
+    Source::open_for(model, path, &tenon::data::DataOptions::default(), |event| reporter.show(event))?
+        .feeds_for(model, arguments.samples, &image, |event| reporter.show(event))
 }
 
 /// The value where they part, and the outputs.

@@ -8,14 +8,18 @@ use tenon::{Model, Result, ValueType};
 use tenon_tensor::Context;
 use tenon_tensor::file::check_writable;
 
-use crate::options::{Format, InputShapes, ModelSource, at_least_one};
+use crate::options::{Format, Image, InputShapes, ModelSource, at_least_one};
 use crate::output;
+use crate::progress::Reporter;
 use crate::table::Table;
 
 #[derive(clap::Args)]
 #[command(group(
     ArgGroup::new("edits").required(true).multiple(true)
-        .args(["cut_after", "cut_before", "classes", "input_shape", "opset", "simplify"])
+        .args(["cut_after", "cut_before", "classes", "input_shape", "embed_preprocessing", "opset", "simplify"])
+), group(
+    ArgGroup::new("pictures").multiple(true).requires("embed_preprocessing")
+        .args(["size", "preprocess", "mean", "std", "bgr", "resize"])
 ))]
 pub(crate) struct Arguments {
     #[command(flatten)]
@@ -34,6 +38,9 @@ pub(crate) struct Arguments {
     classes: Option<usize>,
     #[command(flatten)]
     shapes: InputShapes,
+    /// Put resizing and normalising in the graph, which then takes a uint8 RGB picture of any size
+    #[arg(long)]
+    embed_preprocessing: bool,
     /// Upgrade the standard operators to this version
     #[arg(long, value_name = "N")]
     opset: Option<i64>,
@@ -42,6 +49,8 @@ pub(crate) struct Arguments {
     simplify: bool,
     #[command(flatten)]
     format: Format,
+    #[command(flatten)]
+    image: Image,
 }
 
 pub(super) fn run(arguments: &Arguments) -> Result<()> {
@@ -88,6 +97,10 @@ fn edit(mut model: Model, arguments: &Arguments) -> Result<Model> {
         model = model.replace_head(classes)?;
     }
     model = arguments.shapes.apply(model)?;
+    if arguments.embed_preprocessing {
+        let mut reporter = Reporter::new();
+        model = model.embed_preprocessing(&arguments.image.options(), |event| reporter.show(event))?;
+    }
     if let Some(version) = arguments.opset {
         model = model.with_opset(version)?;
     }

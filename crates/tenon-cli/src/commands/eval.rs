@@ -3,9 +3,9 @@
 use std::path::PathBuf;
 
 use tenon::data::Source;
-use tenon::{Accuracy, ClassScore, EvaluateOptions, Evaluation, Loss, Result};
+use tenon::{Accuracy, EvaluateOptions, Evaluation, LabelScore, Loss, Result, TargetScore};
 
-use crate::options::{Compute, Format, Image, ModelSource, at_least_one};
+use crate::options::{Compute, Format, Image, ModelSource, Targets, Text, at_least_one};
 use crate::output;
 use crate::progress::{Reporter, figure};
 use crate::table::Table;
@@ -18,13 +18,13 @@ const SHOWN_CLASSES: usize = 30;
 pub(crate) struct Arguments {
     #[command(flatten)]
     model: ModelSource,
-    /// A folder of class folders, a folder with test/ or val/, a CSV, an .npz, or CIFAR's or MNIST's files
+    /// Class folders, images/ and masks/, a folder with test/ or val/, a CSV, an .npz, or CIFAR's or MNIST's files
     #[arg(long, value_name = "PATH")]
     data: PathBuf,
     /// How many samples run at once [default: 16]
     #[arg(long, value_name = "N", value_parser = at_least_one)]
     batch_size: Option<usize>,
-    /// Also report this loss: cross_entropy, binary_cross_entropy, mse, l1 or dice
+    /// Also report this loss: cross_entropy, binary_cross_entropy, mse, l1, dice or cross_entropy+dice
     #[arg(long, value_name = "NAME")]
     loss: Option<Loss>,
     #[command(flatten)]
@@ -32,7 +32,11 @@ pub(crate) struct Arguments {
     #[command(flatten)]
     format: Format,
     #[command(flatten)]
+    targets: Targets,
+    #[command(flatten)]
     image: Image,
+    #[command(flatten)]
+    text: Text,
 }
 
 pub(super) fn run(arguments: &Arguments) -> Result<()> {
@@ -40,18 +44,17 @@ pub(super) fn run(arguments: &Arguments) -> Result<()> {
     options.image = arguments.image.options();
     (options.threads, options.device) = (arguments.compute.threads, arguments.compute.device);
     (options.batch_size, options.loss) = (arguments.batch_size, arguments.loss.clone());
-    let (model, data, mut reporter) =
-        (arguments.model.load()?, Source::open(&arguments.data)?, Reporter::new());
-    let evaluation = tenon::evaluate(&model, data, &options, move |event| reporter.show(event));
+    let (model, mut reporter) = (arguments.text.load(&arguments.model)?, Reporter::new());
+    let data =
+        Source::open_for(&model, &arguments.data, &arguments.targets.options(), |event| reporter.show(event));
+    let evaluation =
+        data.and_then(|data| tenon::evaluate(&model, data, &options, move |event| reporter.show(event)));
     let evaluation = evaluation.map_err(|error| arguments.model.blame(error))?;
 
     if arguments.format.json {
         output::json(&evaluation.to_json())?;
     } else {
-        evaluation
-            .accuracy
-            .iter()
-            .try_for_each(|accuracy| output::print(format_args!("{}\n", classes(accuracy))))?;
+        details(&evaluation).iter().try_for_each(|table| output::print(format_args!("{table}\n")))?;
         output::print(totals(&evaluation))?;
     }
     evaluation.advice.iter().for_each(output::warn);
@@ -71,41 +74,90 @@ fn totals(evaluation: &Evaluation) -> Table {
         ),
         ("Balanced", accuracy.map(|accuracy| percent(accuracy.balanced))),
         ("Mean IoU", accuracy.and_then(|accuracy| accuracy.miou).map(percent)),
-        ("AUROC", evaluation.auroc.map(figure)),
-        ("Mean error", evaluation.mae.map(figure)),
+        ("Mean Dice", accuracy.and_then(|accuracy| accuracy.dice).map(percent)),
+        (if accuracy.is_some() { "AUROC" } else { "Mean AUROC" }, evaluation.auroc.map(figure)),
+        ("Mean F1", evaluation.f1.map(percent)),
+        ("MAE", evaluation.mae.map(figure)),
+        ("RMSE", evaluation.rmse.map(figure)),
+        ("R²", if let [only] = &evaluation.targets[..] { Some(score(only.r2)) } else { None }),
     ];
     let mut table = Table::new(&["", ""]);
     rows.into_iter().filter_map(|(label, text)| Some([label.into(), text?])).for_each(|row| table.row(row));
     table
 }
 
-fn classes(Accuracy { per_class, confusion, .. }: &Accuracy) -> Table {
-    let mut shown: Vec<(usize, &ClassScore)> =
-        per_class.iter().enumerate().filter(|(_, class)| class.samples > 0).collect();
-    let is_cut = shown.len() > SHOWN_CLASSES;
-    if is_cut {
-        shown.sort_by(|a, b| a.1.recall().unwrap_or_default().total_cmp(&b.1.recall().unwrap_or_default()));
+/// A row for each class, label or number.
+fn details(evaluation: &Evaluation) -> Option<Table> {
+    match &evaluation.accuracy {
+        Some(accuracy) => Some(classes(accuracy)),
+        None if !evaluation.labels.is_empty() => Some(labels(&evaluation.labels)),
+        None => (evaluation.targets.len() > 1).then(|| numbers(&evaluation.targets)),
     }
-    let mut table = Table::new(&[
-        if is_cut { "Hardest classes" } else { "Class" },
-        ">Samples",
-        ">Recall",
-        ">Precision",
-        "Most often taken for",
-    ]);
-    for (label, class) in shown.into_iter().take(SHOWN_CLASSES) {
-        let mistakes = confusion
-            .get(label)
-            .into_iter()
-            .flatten()
-            .enumerate()
-            .filter(|&(other, &times)| other != label && times > 0);
+}
+
+/// All of `rows` under `title` or, if they are too many, those with the lowest `score`.
+fn hardest<T>(mut rows: Vec<T>, title: &str, score: impl Fn(&T) -> Option<f64>) -> (Vec<T>, &str) {
+    if rows.len() <= SHOWN_CLASSES {
+        return (rows, title);
+    }
+    let key = |row: &T| score(row).unwrap_or(f64::INFINITY);
+    rows.sort_by(|a, b| key(a).total_cmp(&key(b)));
+    rows.truncate(SHOWN_CLASSES);
+    (rows, "Hardest")
+}
+
+fn share(share: Option<f64>) -> String {
+    share.map_or("-".into(), percent)
+}
+
+fn score(score: Option<f64>) -> String {
+    score.map_or("-".into(), |score| format!("{score:.4}"))
+}
+
+fn classes(Accuracy { per_class, confusion, miou, .. }: &Accuracy) -> Table {
+    let present = per_class.iter().enumerate().filter(|(_, class)| class.samples > 0);
+    let (shown, title) = hardest(present.collect(), "Class", |(_, class)| class.recall());
+    let [counted, first, second] =
+        if miou.is_some() { [">Positions", ">IoU", ">Dice"] } else { [">Samples", ">Recall", ">Precision"] };
+    let mut table = Table::new(&[title, counted, first, second, "Most often taken for"]);
+    for (label, class) in shown {
+        let row = confusion.get(label).into_iter().flatten().enumerate();
+        let mistakes = row.filter(|&(other, &times)| other != label && times > 0);
         let usual = mistakes
             .max_by_key(|&(_, times)| times)
             .map(|(other, &times)| format!("{} ({})", per_class[other].name, count(times)));
-        let [recall, precision] =
-            [class.recall(), class.precision()].map(|share| share.map_or("-".into(), percent));
-        table.row([class.name.clone(), count(class.samples), recall, precision, usual.unwrap_or_default()]);
+        let [first, second] =
+            if miou.is_some() { [class.iou(), class.f1()] } else { [class.recall(), class.precision()] }
+                .map(share);
+        table.row([class.name.clone(), count(class.samples), first, second, usual.unwrap_or_default()]);
+    }
+    table
+}
+
+fn labels(labels: &[LabelScore]) -> Table {
+    let (shown, title) = hardest(labels.iter().collect(), "Label", |label| label.auroc);
+    let mut table = Table::new(&[title, ">Samples", ">AUROC", ">F1", ">Recall", ">Precision", ">Threshold"]);
+    for LabelScore { counts, auroc, threshold, .. } in shown {
+        let [f1, recall, precision, threshold] =
+            [counts.f1(), counts.recall(), counts.precision(), Some(*threshold)].map(share);
+        table.row([
+            counts.name.clone(),
+            count(counts.samples),
+            score(*auroc),
+            f1,
+            recall,
+            precision,
+            threshold,
+        ]);
+    }
+    table
+}
+
+fn numbers(targets: &[TargetScore]) -> Table {
+    let (shown, title) = hardest(targets.iter().collect(), "Target", |target| target.r2);
+    let mut table = Table::new(&[title, ">MAE", ">RMSE", ">R²"]);
+    for TargetScore { name, mae, rmse, r2, .. } in shown {
+        table.row([name.clone(), figure(*mae), figure(*rmse), score(*r2)]);
     }
     table
 }

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use tenon::data::CalibrationData;
+use tenon::data::{CalibrationData, DataOptions};
 use tenon::{Export, ExportOptions, Io, Model, Result};
 use tenon_tensor::Context;
 
@@ -53,9 +53,10 @@ pub(super) fn run(arguments: &Arguments) -> Result<Status> {
     options.image = arguments.image.options();
     (options.threads, options.device) = (arguments.compute.threads, arguments.compute.device);
     let model = edit(arguments.model.load()?, arguments).at(|| arguments.model.path.display())?;
-    (options.data, options.samples) =
-        (arguments.data.as_ref().map(CalibrationData::open).transpose()?, arguments.samples);
     let mut reporter = Reporter::new();
+    let open =
+        |path| CalibrationData::open_for(&model, path, &DataOptions::default(), |event| reporter.show(event));
+    (options.data, options.samples) = (arguments.data.as_ref().map(open).transpose()?, arguments.samples);
     let export = tenon::export_c(&model, &arguments.out, &options, move |event| reporter.show(event));
     let export = export.map_err(|error| arguments.model.blame(error))?;
 

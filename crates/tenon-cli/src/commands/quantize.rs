@@ -6,7 +6,7 @@ use tenon::data::CalibrationData;
 use tenon::{Calibration, QuantizeOptions, Result};
 use tenon_tensor::file::check_writable;
 
-use crate::options::{Compute, Format, Image, ModelSource, at_least_one};
+use crate::options::{Compute, Format, Image, ModelSource, Targets, Text, at_least_one};
 use crate::output;
 use crate::progress::Reporter;
 
@@ -14,7 +14,7 @@ use crate::progress::Reporter;
 pub(crate) struct Arguments {
     #[command(flatten)]
     model: ModelSource,
-    /// Any dataset that `train` takes; or, without labels, a folder of pictures, an .npy or an .npz
+    /// Any dataset that `train` takes; or, without labels, a folder of pictures, a file of texts, an .npy or an .npz
     #[arg(long, value_name = "PATH")]
     data: PathBuf,
     /// The .onnx file to write
@@ -26,7 +26,7 @@ pub(crate) struct Arguments {
     /// How an activation's range is chosen: mse, minmax, percentile or kl
     #[arg(long, value_name = "METHOD", default_value = "mse")]
     calibration: Calibration,
-    /// Leave the fewest layers in float that keep the fall of top-1 within so many percentage points
+    /// Leave the fewest layers in float that keep the fall of top-1 (or mean AUROC or IoU) within so many percentage points
     #[arg(long, value_name = "POINTS")]
     max_drop: Option<f64>,
     /// Fine-tune through the quantisers for so many epochs
@@ -46,7 +46,11 @@ pub(crate) struct Arguments {
     #[command(flatten)]
     format: Format,
     #[command(flatten)]
+    targets: Targets,
+    #[command(flatten)]
     image: Image,
+    #[command(flatten)]
+    text: Text,
 }
 
 impl Arguments {
@@ -63,9 +67,12 @@ impl Arguments {
 
 pub(super) fn run(arguments: &Arguments) -> Result<()> {
     check_writable(&arguments.out)?;
-    let (options, data, model) =
-        (arguments.options()?, CalibrationData::open(&arguments.data)?, arguments.model.load()?);
-    let mut reporter = Reporter::new();
+    let (options, model, mut reporter) =
+        (arguments.options()?, arguments.text.load(&arguments.model)?, Reporter::new());
+    let data = CalibrationData::open_for(&model, &arguments.data, &arguments.targets.options(), |event| {
+        reporter.show(event)
+    });
+    let data = data.map_err(|error| arguments.model.blame(error))?;
     let result = tenon::quantize(&model, data, &options, move |event| reporter.show(event));
     let result = result.map_err(|error| arguments.model.blame(error))?;
     result.model.save(&arguments.out)?;

@@ -6,7 +6,7 @@ use tenon::data::{Augment, Source};
 use tenon::{FinetuneOptions, Finetuned, Loss, Memory, OptimizerKind, Result};
 use tenon_tensor::file::check_writable;
 
-use crate::options::{Compute, Format, Image, ModelSource, at_least_one};
+use crate::options::{Compute, Format, Image, ModelSource, Targets, Text, at_least_one};
 use crate::output;
 use crate::progress::{Reporter, figure, headline};
 use crate::table::Table;
@@ -16,13 +16,13 @@ use crate::units::counted;
 pub(crate) struct Arguments {
     #[command(flatten)]
     model: ModelSource,
-    /// A folder of class folders, a folder with train/ and val/, a CSV, an .npz, or CIFAR's or MNIST's files
+    /// Class folders, images/ and masks/, a folder with train/ and val/, a CSV, an .npz, or CIFAR's or MNIST's files
     #[arg(long, value_name = "PATH")]
     data: PathBuf,
     /// The .onnx file to write
     #[arg(long, value_name = "FILE")]
     out: PathBuf,
-    /// How many times to go through the data; 0 fits only the head [default: 3 to 20, by the data's size]
+    /// How many times to go through the data; 0 fits only the head [default: by the data's size]
     #[arg(long, value_name = "N")]
     epochs: Option<usize>,
     /// The samples in a step [default: 32, or fewer for a small dataset]
@@ -34,7 +34,7 @@ pub(crate) struct Arguments {
     /// sgd, adam or adamw
     #[arg(long, value_name = "NAME", default_value = "adamw")]
     optimizer: OptimizerKind,
-    /// cross_entropy, binary_cross_entropy, mse, l1 or dice [default: by the targets]
+    /// cross_entropy, binary_cross_entropy, mse, l1, dice or cross_entropy+dice [default: by the targets]
     #[arg(long, value_name = "NAME")]
     loss: Option<Loss>,
     /// What stays as it is: `backbone` for all but the head, or names such as conv1,layer1,*.bias
@@ -57,7 +57,11 @@ pub(crate) struct Arguments {
     #[command(flatten)]
     format: Format,
     #[command(flatten)]
+    targets: Targets,
+    #[command(flatten)]
     image: Image,
+    #[command(flatten)]
+    text: Text,
 }
 
 impl Arguments {
@@ -76,9 +80,10 @@ impl Arguments {
 
 pub(super) fn run(arguments: &Arguments) -> Result<()> {
     check_writable(&arguments.out)?;
-    let (options, data, model) =
-        (arguments.options()?, Source::open(&arguments.data)?, arguments.model.load()?);
-    let mut reporter = Reporter::new();
+    let (options, mut reporter) = (arguments.options()?, Reporter::new());
+    let data =
+        Source::open_with(&arguments.data, &arguments.targets.options(), |event| reporter.show(event))?;
+    let model = arguments.text.load(&arguments.model)?;
     let result = tenon::finetune(&model, data, &options, move |event| reporter.show(event));
     let result = result.map_err(|error| arguments.model.blame(error))?;
     result.model.save(&arguments.out)?;

@@ -6,9 +6,9 @@ use std::path::Path;
 use tenon_tensor::{Context, DType, Result, Tensor, bail, ensure};
 
 use super::{Part, Splits};
-use crate::dataset::Inputs;
+use crate::dataset::{Inputs, Targets};
 use crate::names::{composed, listed};
-use crate::{Dataset, read_npz};
+use crate::{DataOptions, Dataset, IGNORED, Ignore, Task, read_npz};
 
 /// Integer targets beyond this are quantities, not classes.
 const MAX_CLASSES: i64 = 1 << 20;
@@ -18,7 +18,7 @@ type Arrays = Vec<(String, Tensor)>;
 impl Dataset {
     /// Arrays in memory, with a row for each sample. One integer or text for each sample makes classes.
     pub fn from_arrays(inputs: Vec<(String, Tensor)>, targets: Tensor) -> Result<Self> {
-        assemble(vec![(Part::Train, inputs, targets)])?.for_training()
+        assemble(vec![(Part::Train, inputs, targets)], &DataOptions::default())?.for_training()
     }
 
     /// An `.npz` whose `targets` have names of their own. They come among a batch's inputs, with their types.
@@ -35,23 +35,43 @@ impl Dataset {
             };
             let found = targets.iter().map(find).collect::<Result<Vec<_>>>().at(|| path.display())?;
             if let Some(first) = found.into_iter().next() {
-                splits.set(part, Self::valued(Inputs::Arrays(arrays), first));
+                splits.set(part, Self::new(Inputs::Arrays(arrays), Targets::Array(first)));
             }
         }
         Ok(splits)
     }
 }
 
-pub(super) fn open(path: &Path) -> Result<Splits> {
-    let parts = into_parts(read_npz(path)?).into_iter().map(|(part, mut inputs)| {
-        let Some(at) = inputs.iter().position(|(name, _)| name == "y") else {
-            let names = listed(inputs.iter().map(|(name, _)| name));
+pub(super) fn open(path: &Path, options: &DataOptions) -> Result<Splits> {
+    read(read_npz(path)?, options).at(|| path.display())
+}
+
+fn read(arrays: Arrays, options: &DataOptions) -> Result<Splits> {
+    let (mut parts, mut groups) = (Vec::new(), Vec::new());
+    for (part, mut inputs) in into_parts(arrays) {
+        let names = listed(inputs.iter().map(|(name, _)| name));
+        let mut take =
+            |wanted: &str| Some(inputs.remove(inputs.iter().position(|(name, _)| name == wanted)?).1);
+        let Some(targets) = take("y") else {
             bail!(Input, "it has no array `y` of targets, only [{names}]"; "save it with `numpy.savez(file, input=x, y=y)`");
         };
-        let (_, targets) = inputs.remove(at);
-        Ok((part, inputs, targets))
-    });
-    parts.collect::<Result<_>>().and_then(assemble).at(|| path.display())
+        if let Some(name) = &options.group_by {
+            let Some(array) = take(name).filter(|array| Some(array.shape()) == targets.shape().get(..1))
+            else {
+                bail!(Input, "it has no array `{name}` with a name or a number for each sample"; "its arrays are {names}");
+            };
+            let numbers =
+                || array.to_vec::<f64>().map(|numbers| numbers.iter().map(f64::to_string).collect());
+            groups.push((part, array.as_strings().map(<[_]>::to_vec).or_else(|_| numbers())?));
+        }
+        parts.push((part, inputs, targets));
+    }
+    let mut splits = assemble(parts, options)?;
+    for (part, groups) in groups {
+        let slot = splits.slot(part);
+        *slot = slot.take().map(|dataset| dataset.grouped(groups.iter().map(String::as_str)));
+    }
+    Ok(splits)
 }
 
 /// Groups arrays named like `x_train` and `y_test`, if all of them are.
@@ -66,23 +86,54 @@ fn into_parts(arrays: Arrays) -> BTreeMap<Part, Arrays> {
     parts
 }
 
-fn assemble(parts: Vec<(Part, Arrays, Tensor)>) -> Result<Splits> {
+fn assemble(parts: Vec<(Part, Arrays, Tensor)>, options: &DataOptions) -> Result<Splits> {
     parts.iter().try_for_each(|(_, inputs, targets)| check(inputs, "y", targets))?;
     let targets = || parts.iter().map(|(_, _, targets)| targets);
-    if let Some(labels) = targets().map(class_numbers).collect() {
+    if let Some(labels) =
+        targets().map(class_numbers).collect::<Option<_>>().filter(|_| options.task != Some(Task::Regress))
+    {
         return Ok(Splits::by_number(with_labels(parts, labels), Vec::new()));
     }
     if let Some(labels) = targets().map(class_names).collect() {
         return Ok(Splits::by_name(with_labels(parts, labels), Vec::new(), true));
     }
+    let recoding = mask_recoding(targets(), options);
     let mut splits = Splits::default();
-    for (part, inputs, targets) in parts {
+    for (part, inputs, mut targets) in parts {
         let dtype = targets.dtype();
         let numeric = dtype.is_float() || dtype.is_integer() || dtype == DType::Bool;
         ensure!(numeric, Input, "`y` is {}", targets.ty(); "give real numbers, or one name for each sample");
-        splits.set(part, Dataset::valued(Inputs::Arrays(inputs), targets));
+        if let Some((from, to)) = recoding {
+            let recoded =
+                targets.to_vec::<i64>()?.into_iter().map(|value| if value == from { to } else { value });
+            targets = Tensor::from_numbers(
+                if to == IGNORED { DType::I32 } else { DType::U8 },
+                targets.shape(),
+                recoded,
+            )?;
+        }
+        splits.set(part, Dataset::new(Inputs::Arrays(inputs), Targets::Array(targets)));
     }
     Ok(splits)
+}
+
+/// A value of masks that stands for another: the one to ignore, or the 255 of black and white ones.
+fn mask_recoding<'a>(
+    mut targets: impl Iterator<Item = &'a Tensor>,
+    options: &DataOptions,
+) -> Option<(i64, i64)> {
+    let is_black_and_white = |masks: &Tensor| {
+        masks.dtype() == DType::U8
+            && masks.shape().len() > 2
+            && masks.bytes().iter().all(|level| matches!(level, 0 | 255))
+    };
+    match (options.task, options.ignore) {
+        (Some(Task::Regress), _) => None,
+        (_, Ignore::Value(value)) => {
+            targets.all(|masks| masks.dtype().is_integer()).then_some((value.into(), IGNORED))
+        }
+        _ => targets.all(is_black_and_white).then_some((255, 1)),
+    }
 }
 
 fn with_labels<L>(parts: Vec<(Part, Arrays, Tensor)>, labels: Vec<L>) -> Vec<(Part, Inputs, L)> {

@@ -8,7 +8,6 @@ use tenon_tensor::{Error, Result, error};
 use super::{ACCEPTED, Part, Splits};
 use crate::dataset::Inputs;
 use crate::files::{Listing, name_of, pictures_outside};
-use crate::names::listed;
 use crate::picture::is_picture;
 
 /// The folders that are parts of a dataset. One such name among others is a class: a train is also a vehicle.
@@ -46,7 +45,6 @@ pub(super) fn open(folders: &[(Part, &Path)]) -> Result<Splits> {
         parts.push((part, Inputs::Files(paths), labels));
     }
     let mut splits = Splits::by_name(parts, classes, false);
-    warnings.extend(never_trained(&splits));
     splits.warnings = warnings;
     Ok(splits)
 }
@@ -77,16 +75,6 @@ fn read_classes(
         ));
     }
     Ok((paths, labels))
-}
-
-fn never_trained(splits: &Splits) -> Option<String> {
-    let train = splits.train.as_ref()?;
-    let (counts, others) = (train.counts(), [&splits.validation, &splits.test]);
-    let others: Vec<_> = others.into_iter().flatten().map(|part| part.counts()).collect();
-    let missing =
-        (0..counts.len()).filter(|&class| counts[class] == 0 && others.iter().any(|other| other[class] > 0));
-    let names = listed(missing.map(|class| &train.classes()[class]));
-    (!names.is_empty()).then(|| format!("there are no training pictures of {names}"))
 }
 
 fn no_classes(listing: &Listing, loose: usize) -> Error {

@@ -26,10 +26,15 @@ impl Finder {
 
     pub fn find(&mut self, written: &str) -> Option<PathBuf> {
         let written = PathBuf::from(written.replace('\\', "/"));
-        self.bases.iter().find_map(|base| {
-            let exact = Some(base.join(&written)).filter(|path| path.is_file());
-            exact.or_else(|| find_folded(&mut self.folders, base, &written))
-        })
+        let find = |written: PathBuf| {
+            self.bases.iter().find_map(|base| {
+                let exact = Some(base.join(&written)).filter(|path| path.is_file());
+                exact.or_else(|| find_folded(&mut self.folders, base, &written))
+            })
+        };
+        // Competitions list their pictures without the extension.
+        let completed = ["jpg", "png", "jpeg"].map(|extension| written.with_added_extension(extension));
+        [written].into_iter().chain(completed).find_map(find)
     }
 }
 

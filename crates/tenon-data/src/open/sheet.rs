@@ -23,16 +23,20 @@ impl Row {
     }
 }
 
-/// Splits by the delimiter that gives the most rows with several cells, of which one is `expected`.
-pub(super) fn read(bytes: &[u8], expected: impl Fn(&str) -> bool) -> Result<Vec<Row>> {
+/// The delimiter that gives the most rows with several cells, of which one is `expected`, and the rows.
+pub(super) fn read(bytes: &[u8], expected: impl Fn(&str) -> bool) -> Result<(u8, Vec<Row>)> {
     let text = &decode_text(bytes);
     ensure!(!text.contains('\0'), Input, "this is not a text file"; "save it as CSV");
-    let score = |rows: &Vec<Row>| {
+    let score = |(_, rows): &(u8, Vec<Row>)| {
         let several = || rows.iter().filter(|row| row.filled() > 1);
         (several().filter(|row| row.cells.iter().any(|cell| expected(cell))).count(), several().count())
     };
     // Of equals, the last wins.
-    Ok(b"|\t;,".iter().map(|&delimiter| split(text, delimiter)).max_by_key(score).unwrap_or_default())
+    Ok(b"|\t;,"
+        .iter()
+        .map(|&delimiter| (delimiter, split(text, delimiter)))
+        .max_by_key(score)
+        .unwrap_or_default())
 }
 
 /// A text file in UTF-8, UTF-16 or Windows-1252, with `\n` between its lines and no marks at its ends.
@@ -55,7 +59,7 @@ fn decode(bytes: &[u8]) -> String {
     }
 }
 
-fn split(text: &str, delimiter: u8) -> Vec<Row> {
+pub(super) fn split(text: &str, delimiter: u8) -> Vec<Row> {
     let mut reader = csv::ReaderBuilder::new()
         .has_headers(false)
         .flexible(true)

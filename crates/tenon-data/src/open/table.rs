@@ -1,61 +1,50 @@
-//! A CSV of paths and labels.
+//! A CSV with a column of inputs, and columns that say what they show.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
 use tenon_tensor::{Context, Error, Result, bail, ensure, error};
-use unicode_normalization::UnicodeNormalization;
 
+use super::columns::{Choice, Chooser, LABEL_TITLES};
 use super::paths::Finder;
 use super::sheet::{self, Row};
-use super::{Part, Splits};
+use super::texts::TextSheet;
+use super::{Part, Splits, masks, numbers};
 use crate::dataset::Inputs;
-use crate::names::{composed, folded, listed};
+use crate::names::{composed, folded, listed, loose};
+use crate::options::Counter;
 use crate::picture::has_picture_extension;
+use crate::{DataOptions, Dataset};
 
-/// The likeliest first.
-const LABEL_TITLES: &[&str] =
-    &["label", "labels", "class", "class name", "class_name", "category", "target", "y"];
 const PART_TITLES: &[&str] = &["split", "subset", "set"];
+const PATH_TITLES: &[&str] = &["path", "file", "filename", "file name", "image", "picture"];
 
-struct Sample {
-    part: Part,
-    path: PathBuf,
-    label: String,
+/// The rows that stand for samples, under their titles.
+pub(super) struct Table<'a> {
+    pub file: &'a Path,
+    header: Option<&'a Row>,
+    pub body: Vec<&'a Row>,
+    pub delimiter: u8,
+    /// The column of the inputs.
+    pub input: usize,
+    /// The column that says which part a sample is in.
+    pub part: Option<usize>,
 }
 
-pub(super) fn open(path: &Path) -> Result<Splits> {
+pub(super) fn open(path: &Path, options: &DataOptions, progress: Counter) -> Result<Splits> {
     let bytes = std::fs::read(path).map_err(|error| Error::io(path, &error))?;
-    let mut samples = read_samples(&bytes, &mut Finder::beside(path)).at(|| path.display())?;
-    let warnings =
-        merge_spellings(&mut samples).into_iter().map(|merged| format!("{}: {merged}", path.display()));
-    let parts = [Part::Train, Part::Validation, Part::Test].map(|part| {
-        let own = samples.iter().filter(|sample| sample.part == part);
-        let (paths, labels) = own.map(|sample| (sample.path.clone(), sample.label.clone())).unzip();
-        (part, Inputs::Files(paths), labels)
-    });
-    Ok(Splits { warnings: warnings.collect(), ..Splits::by_name(parts.into(), Vec::new(), true) })
+    if let Some(sheet) = TextSheet::find(&bytes).at(|| path.display())? {
+        return sheet.open(path, options, progress).at(|| path.display());
+    }
+    let (delimiter, rows) = sheet::read(&bytes, names_picture).at(|| path.display())?;
+    let mut finder = Finder::beside(path);
+    let table = Table::of_pictures(path, &rows, delimiter, &mut finder).at(|| path.display())?;
+    let inputs = Inputs::Files(table.paths(table.input, &mut finder).at(|| path.display())?);
+    table.splits(inputs, options, progress).at(|| path.display())
 }
 
-fn names_picture(cell: &str) -> bool {
+pub(super) fn names_picture(cell: &str) -> bool {
     has_picture_extension(Path::new(cell))
-}
-
-fn read_samples(bytes: &[u8], finder: &mut Finder) -> Result<Vec<Sample>> {
-    let rows = sheet::read(bytes, names_picture)?;
-    let (start, path_column) = first_path(&rows, finder)?;
-    // Titles and notes may stand above the header, but they fill fewer cells.
-    let header =
-        rows[..start].iter().max_by_key(|row| (title_column(row, LABEL_TITLES).is_some(), row.filled()));
-    let body = rows.iter().filter(|row| header.is_none_or(|header| row.line > header.line));
-    let repeats_header = |row: &Row| header.is_some_and(|header| header.cells == row.cells);
-    let is_comment = |row: &Row| row.cell(0).starts_with('#') && !names_picture(row.cell(path_column));
-    let body: Vec<_> = body.filter(|row| !repeats_header(row) && !is_comment(row)).collect();
-    let columns = Columns::find(header, &body, path_column)?;
-    let samples = body.iter().map(|row| columns.sample(row, finder).at(|| format!("line {}", row.line)));
-    let samples = samples.collect::<Result<Vec<_>>>()?;
-    check_labels_are_classes(&samples)?;
-    Ok(samples)
 }
 
 /// The row and the column of the first cell that names a picture.
@@ -67,106 +56,163 @@ fn first_path(rows: &[Row], finder: &mut Finder) -> Result<(usize, usize)> {
     };
     first(&mut names_picture).or_else(|| first(&mut |cell| finder.find(cell).is_some())).ok_or_else(|| {
         error!(Input, "no column holds the paths of pictures";
-            "write rows such as `cats/1.jpg,cat`; for a table of numbers, save an .npz")
+            "write rows such as `cats/1.jpg,cat`; give a column of texts the title `text`; for a table of numbers, save an .npz")
     })
 }
 
-fn title_column(header: &Row, titles: &[&str]) -> Option<usize> {
-    titles.iter().find_map(|title| header.cells.iter().position(|cell| cell.eq_ignore_ascii_case(title)))
-}
+impl<'a> Table<'a> {
+    /// The samples in `body`, whose inputs are in the column `input`.
+    pub fn new(
+        file: &'a Path,
+        header: Option<&'a Row>,
+        body: Vec<&'a Row>,
+        delimiter: u8,
+        input: usize,
+    ) -> Self {
+        let table = Self { file, header, body, delimiter, input, part: None };
+        let part =
+            PART_TITLES.iter().find_map(|title| table.column(title).ok()).filter(|&column| column != input);
+        Self { part, ..table }
+    }
 
-struct Columns {
-    path: usize,
-    label: usize,
-    part: Option<usize>,
-    /// Cells from here on have no title.
-    width: usize,
-}
-
-impl Columns {
-    fn find(header: Option<&Row>, body: &[&Row], path: usize) -> Result<Self> {
-        let titled = |titles| title_column(header?, titles).filter(|&column| column != path);
-        let part = titled(PART_TITLES);
-        let longest = body.iter().map(|row| row.cells.len()).max().unwrap_or(0);
-        if let (Some(label), Some(header)) = (titled(LABEL_TITLES), header) {
-            return Ok(Self { path, label, part, width: header.cells.len() });
+    fn of_pictures(file: &'a Path, rows: &'a [Row], delimiter: u8, finder: &mut Finder) -> Result<Self> {
+        let (start, mut input) = first_path(rows, finder)?;
+        // Titles and notes may stand above the header, but they don't match the columns as it does.
+        let widest = rows[start..].iter().map(|row| row.cells.len()).max().unwrap_or(0);
+        let likeness = |row: &&Row| {
+            let titles = || row.cells.iter().map(|cell| loose(cell));
+            let is_known =
+                titles().any(|title| LABEL_TITLES.contains(&&*title) || PATH_TITLES.contains(&&*title));
+            let words =
+                row.cells.iter().filter(|cell| !cell.is_empty() && numbers::guess(cell).is_none()).count();
+            (row.filled() > 1, is_known, row.filled() <= widest, words)
+        };
+        let above = rows[..start].iter().max_by_key(likeness);
+        let header = above.filter(|row| row.filled() > 1);
+        if header.is_some_and(|header| loose(header.cell(input)).contains("mask")) {
+            input = rows[start].cells.iter().rposition(|cell| names_picture(cell)).unwrap_or(input);
         }
-        let is_used = |column| body.iter().any(|row| !row.cell(column).is_empty());
+        let body = rows.iter().filter(|row| above.is_none_or(|above| row.line > above.line));
+        let repeats_header = |row: &Row| above.is_some_and(|above| above.cells == row.cells);
+        let is_comment = |row: &Row| row.cell(0).starts_with('#') && !names_picture(row.cell(input));
+        Ok(Self::new(
+            file,
+            header,
+            body.filter(|row| !repeats_header(row) && !is_comment(row)).collect(),
+            delimiter,
+            input,
+        ))
+    }
+
+    pub fn width(&self) -> usize {
+        self.header.map_or_else(
+            || self.body.iter().map(|row| row.cells.len()).max().unwrap_or(0),
+            |header| header.cells.len(),
+        )
+    }
+
+    pub fn has_title(&self, column: usize) -> bool {
+        self.header.is_some_and(|header| !header.cell(column).is_empty())
+    }
+
+    /// What a column is called.
+    pub fn title(&self, column: usize) -> String {
+        let header = self.header.filter(|_| self.has_title(column));
+        header.map_or_else(|| format!("column {}", column + 1), |header| composed(header.cell(column)))
+    }
+
+    /// The column that is called so, in any letter case.
+    pub fn column(&self, title: &str) -> Result<usize> {
+        let (columns, wanted) = (|| 0..self.header.map_or(0, |header| header.cells.len()), loose(title));
+        let found = columns()
+            .find(|&at| self.title(at) == title)
+            .or_else(|| columns().find(|&at| loose(&self.title(at)) == wanted));
+        found.ok_or_else(|| match self.header {
+            Some(_) => error!(Input, "there is no column `{title}`"; "the columns are {}", listed(columns().map(|at| self.title(at)))),
+            None => error!(Input, "there is no column `{title}`"; "add a first row with the columns' titles"),
+        })
+    }
+
+    /// A column's cells that aren't empty.
+    pub fn cells(&self, column: usize) -> impl Iterator<Item = &'a str> + Clone {
+        self.body.iter().map(move |&row| row.cell(column)).filter(|cell| !cell.is_empty())
+    }
+
+    /// What `read` makes of each row. An error names the line.
+    pub fn each<T>(&self, mut read: impl FnMut(&'a Row) -> Result<T>) -> Result<Vec<T>> {
+        self.body.iter().map(|&row| read(row).at(|| format!("line {}", row.line))).collect()
+    }
+
+    fn paths(&self, column: usize, finder: &mut Finder) -> Result<Vec<PathBuf>> {
+        self.each(|row| {
+            let written = row.cell(column);
+            ensure!(!written.is_empty(), Input, "the path is empty"; "fill it in, or remove the row");
+            finder.find(written).ok_or_else(
+                || error!(Input, "there is no file `{written}`"; "give paths from the CSV's own folder, or remove the row"),
+            )
+        })
+    }
+
+    /// The dataset whose `inputs` are those of the rows, in order.
+    pub fn splits(&self, inputs: Inputs, options: &DataOptions, progress: Counter) -> Result<Splits> {
+        let (mut warnings, width) = (Vec::new(), self.width());
+        self.each(|row| {
+            ensure!(row.cells.iter().skip(width).all(String::is_empty), Input, "it has more cells than the header";
+                "put a cell that holds a `{}` in quotation marks", char::from(self.delimiter));
+            Ok(())
+        })?;
+        let group = options.group_by.as_deref().map(|title| self.column(title)).transpose()?;
         // pandas writes its row numbers as a first column with no title.
-        let is_index =
-            |column| column == 0 && header.is_some_and(|row| row.filled() > 1 && row.cell(0).is_empty());
-        let others =
-            (0..longest).filter(|&at| at != path && Some(at) != part && is_used(at) && !is_index(at));
-        match others.collect::<Vec<_>>()[..] {
-            [label] => Ok(Self { path, label, part, width: longest }),
-            [] => {
-                bail!(Input, "it has paths but no labels"; "add a column of labels after a comma, as in `cats/1.jpg,cat`")
+        let is_index = |column| column == 0 && self.header.is_some() && !self.has_title(0);
+        let others = (0..width)
+            .filter(|&at| ![Some(self.input), self.part, group].contains(&Some(at)) && !is_index(at));
+        let choice = Chooser::choose(self, others.collect(), options, &mut warnings)?;
+        let mut parts = self.each(|row| self.part_of(row).map(Some))?;
+        let targets = match (&choice, &inputs) {
+            (&Choice::Masks(column), Inputs::Files(pictures)) => {
+                let pairs = pictures.iter().cloned().zip(self.paths(column, &mut Finder::beside(self.file))?);
+                let root = self.file.parent().unwrap_or(Path::new(""));
+                masks::read(root, &pairs.collect::<Vec<_>>(), options, progress, &mut warnings)?
             }
-            _ => {
-                bail!(Input, "several columns could hold the labels"; "give the right one the title `label`")
-            }
-        }
-    }
-
-    fn sample(&self, row: &Row, finder: &mut Finder) -> Result<Sample> {
-        let (written, label) = (row.cell(self.path), row.cell(self.label));
-        ensure!(!written.is_empty(), Input, "the path is empty"; "fill it in, or remove the row");
-        let Some(path) = finder.find(written) else {
-            bail!(Input, "there is no file `{written}`"; "give paths from the CSV's own folder, or remove the row");
+            _ => self.targets(&choice, &mut parts, options, &mut warnings)?,
         };
-        ensure!(!label.is_empty(), Input, "`{written}` has no label"; "fill it in, or remove the row");
-        ensure!(!label.contains('\n'), Input, "the label runs on into the next line"; "close its quotation mark");
-        ensure!(
-            row.cells.iter().skip(self.width).all(String::is_empty),
-            Input, "it has more cells than the header"; "put a cell that holds a comma in quotation marks"
-        );
-        let part = match self.part.map(|column| row.cell(column)) {
-            None => Part::Train,
-            Some(name) => Part::named(name)
-                .ok_or_else(|| error!(Input, "`{name}` is not a split"; "write `train`, `val` or `test`"))?,
+        let mut all = Dataset::new(inputs, targets)
+            .listed_in(self.file, self.body.iter().map(|row| row.line).collect());
+        if let Some(column) = group {
+            let groups = self.each(|row| self.filled(row, column))?;
+            warnings.extend(self.straddling(&groups, &parts));
+            all = all.grouped(groups.into_iter());
+        }
+        let warnings =
+            warnings.into_iter().map(|warning| format!("{}: {warning}", self.file.display())).collect();
+        Ok(Splits::of(&all, parts.into_iter(), warnings))
+    }
+
+    /// A cell that must hold something.
+    pub fn filled(&self, row: &'a Row, column: usize) -> Result<&'a str> {
+        let cell = row.cell(column);
+        ensure!(!cell.is_empty(), Input, "the cell for `{}` is empty", self.title(column); "fill it in, or remove the row");
+        ensure!(!cell.contains('\n'), Input, "the label runs on into the next line"; "close its quotation mark");
+        Ok(cell)
+    }
+
+    fn part_of(&self, row: &Row) -> Result<Part> {
+        let Some(name) = self.part.map(|column| row.cell(column)) else { return Ok(Part::Train) };
+        let Some(part) = Part::named(name) else {
+            bail!(Input, "`{name}` is not a split"; "write `train`, `val` or `test`")
         };
-        Ok(Sample { part, path, label: plain_label(label) })
+        Ok(part)
     }
-}
 
-/// A spreadsheet may show the class `3` as `3.0`, `3,00` or `3.0E+00`, and a keyboard may give a wide `３`.
-fn plain_label(label: &str) -> String {
-    let narrow: String = label.nfkc().collect();
-    // Not three zeros: `1,000` might be a thousand.
-    let reformatted = [".0", ".00", ",0", ",00"].iter().any(|end| narrow.ends_with(end));
-    match narrow.replace(',', ".").parse::<f64>() {
-        Ok(number) if number.fract() == 0.0 && (reformatted || narrow.to_lowercase().contains("e+")) => {
-            number.to_string()
-        }
-        Ok(_) => narrow,
-        Err(_) => composed(label),
+    /// The first group that the table's own split cuts in two.
+    fn straddling(&self, groups: &[&str], parts: &[Option<Part>]) -> Option<String> {
+        let mut homes = HashMap::new();
+        let mut rows = self.body.iter().zip(groups).zip(parts).filter(|(_, part)| part.is_some());
+        let ((row, group), _) =
+            rows.find(|((_, group), part)| *homes.entry(folded(group)).or_insert(*part) != *part)?;
+        Some(format!(
+            "line {}: the group `{group}` is in more than one split, so scores on it flatter the model",
+            row.line
+        ))
     }
-}
-
-fn check_labels_are_classes(samples: &[Sample]) -> Result<()> {
-    let labels: BTreeSet<_> = samples.iter().map(|sample| sample.label.replace(',', ".")).collect();
-    let measured = labels.iter().all(|label| label.parse::<f64>().is_ok())
-        && labels.iter().any(|label| label.contains('.'))
-        && labels.len() > samples.len() / 2;
-    ensure!(!measured, Input, "the labels are measurements, not classes: {}", listed(&labels); "give a class for each picture");
-    Ok(())
-}
-
-/// Gives labels that differ only in case their commonest spelling, and says which. Single letters stay apart.
-fn merge_spellings(samples: &mut [Sample]) -> Vec<String> {
-    let mut words = BTreeMap::<String, BTreeMap<String, usize>>::new();
-    for Sample { label, .. } in samples.iter().filter(|sample| sample.label.chars().count() > 1) {
-        *words.entry(folded(label)).or_default().entry(label.clone()).or_default() += 1;
-    }
-    words.retain(|_, spellings| spellings.len() > 1);
-    for Sample { label, .. } in samples {
-        let spellings = words.get(&folded(label)).into_iter().flatten();
-        if let Some((commonest, _)) = spellings.max_by_key(|&(_, count)| count) {
-            label.clone_from(commonest);
-        }
-    }
-    words
-        .values()
-        .map(|spellings| format!("the labels {} are taken as one class", listed(spellings.keys())))
-        .collect()
 }

@@ -1,6 +1,7 @@
 //! From a file to upright 8-bit pixels.
 
 use std::io::Cursor;
+use std::panic::UnwindSafe;
 use std::path::Path;
 
 use image::metadata::Orientation;
@@ -17,11 +18,22 @@ const MAX_BYTES: u64 = 1 << 30;
 impl Picture {
     /// Decodes the file by its contents, whatever its name. Errors name the file.
     pub fn open(path: &Path) -> Result<Self> {
-        let bytes = read(path)?;
-        // One odd file must not end a run, even through a fault in a decoder.
-        let decoded = std::panic::catch_unwind(|| decode(format::identify(path, &bytes)?, bytes));
-        decoded.unwrap_or_else(|_| Err(damaged("its decoder gave up"))).at(|| path.display())
+        decode_file(path, decode)
     }
+}
+
+/// What `decode` makes of a picture's file and its format. Errors name the file.
+pub(crate) fn decode_file<T>(
+    path: &Path,
+    decode: impl FnOnce(ImageFormat, Vec<u8>) -> Result<T> + UnwindSafe,
+) -> Result<T> {
+    let bytes = read(path)?;
+    // One odd file must not end a run, even through a fault in a decoder.
+    let decoded = std::panic::catch_unwind(|| match format::identify(path, &bytes)? {
+        ImageFormat::Jpeg if !format::jpeg_is_whole(&bytes) => Err(cut_off()),
+        format => decode(format, bytes),
+    });
+    decoded.unwrap_or_else(|_| Err(damaged("its decoder gave up"))).at(|| path.display())
 }
 
 fn read(path: &Path) -> Result<Vec<u8>> {
@@ -33,9 +45,6 @@ fn read(path: &Path) -> Result<Vec<u8>> {
 }
 
 fn decode(format: ImageFormat, mut bytes: Vec<u8>) -> Result<Picture> {
-    if format == ImageFormat::Jpeg && !format::jpeg_is_whole(&bytes) {
-        return Err(cut_off());
-    }
     let palette = (format == ImageFormat::Tiff).then(|| tiff_gaps::detach_palette(&mut bytes)).flatten();
     let image =
         decode_upright(format, &bytes).or_else(|error| tiff_gaps::grey_with_alpha(&bytes).ok_or(error))?;
@@ -49,12 +58,13 @@ fn decode(format: ImageFormat, mut bytes: Vec<u8>) -> Result<Picture> {
     })
 }
 
-fn decode_upright(format: ImageFormat, bytes: &[u8]) -> Result<DynamicImage> {
+/// A decoder that has read the header, and found the size within the limits.
+fn decoder(format: ImageFormat, bytes: &[u8]) -> Result<impl ImageDecoder> {
     let mut limits = Limits::default();
     limits.max_alloc = Some(2 * MAX_BYTES);
     let mut reader = ImageReader::with_format(Cursor::new(bytes), format);
     reader.limits(limits);
-    let mut decoder = reader.into_decoder().map_err(explain)?;
+    let decoder = reader.into_decoder().map_err(explain)?;
     let (width, height) = decoder.dimensions();
     ensure!(width > 0 && height > 0, Input, "the picture has no pixels");
     ensure!(
@@ -64,6 +74,21 @@ fn decode_upright(format: ImageFormat, bytes: &[u8]) -> Result<DynamicImage> {
     // Turning it upright or to eight bits makes a copy.
     admit(2 * decoder.total_bytes() as usize)
         .map_err(|error| error.help("scale it down or cut it into tiles"))?;
+    Ok(decoder)
+}
+
+/// The height and width that the picture has once it is upright.
+pub(crate) fn upright_size(format: ImageFormat, bytes: &[u8]) -> Result<(usize, usize)> {
+    use Orientation::{Rotate90, Rotate90FlipH, Rotate270, Rotate270FlipH};
+    let mut decoder = decoder(format, bytes)?;
+    let (width, height) = (decoder.dimensions().0 as usize, decoder.dimensions().1 as usize);
+    let is_sideways =
+        matches!(decoder.orientation(), Ok(Rotate90 | Rotate90FlipH | Rotate270 | Rotate270FlipH));
+    Ok(if is_sideways { (width, height) } else { (height, width) })
+}
+
+pub(crate) fn decode_upright(format: ImageFormat, bytes: &[u8]) -> Result<DynamicImage> {
+    let mut decoder = decoder(format, bytes)?;
     let orientation = decoder.orientation().unwrap_or(Orientation::NoTransforms);
     let mut image = DynamicImage::from_decoder(decoder).map_err(explain)?;
     image.apply_orientation(orientation);

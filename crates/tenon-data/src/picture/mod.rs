@@ -13,8 +13,11 @@ use image::{ExtendedColorType, ImageEncoder};
 use tenon_tensor::file::write_atomically;
 use tenon_tensor::{Result, ensure};
 
+pub(crate) use decode::{decode_file, decode_upright, upright_size};
 pub(crate) use fit::{Fitted, Frame};
 pub(crate) use format::{has_picture_extension, is_picture};
+pub(crate) use resize::nearest_sources;
+pub(crate) use tiff_gaps::detach_palette;
 
 /// Rows of grey or interleaved RGB pixels. Neither side is zero.
 #[derive(Clone)]

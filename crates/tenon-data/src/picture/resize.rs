@@ -71,3 +71,21 @@ fn resize_row<const CHANNELS: usize>(row: &[u8], across: &[Taps], out: &mut [u8]
         *out = sums.map(to_level);
     }
 }
+
+/// The source pixel under the centre of each resized one, along one axis.
+pub(crate) fn nearest_sources(from: usize, to: usize, window: Range<usize>) -> Vec<usize> {
+    window.map(|position| ((2 * position as u128 + 1) * from as u128 / (2 * to as u128)) as usize).collect()
+}
+
+/// As [`resize`], for one channel whose values must not be blended.
+pub(super) fn nearest(
+    picture: &Picture,
+    size: (usize, usize),
+    rows: Range<usize>,
+    columns: Range<usize>,
+) -> Picture {
+    let (rows, columns) =
+        (nearest_sources(picture.height, size.0, rows), nearest_sources(picture.width, size.1, columns));
+    let pixels = rows.iter().flat_map(|&y| columns.iter().map(move |&x| picture.row(y)[x])).collect();
+    Picture { height: rows.len(), width: columns.len(), channels: 1, pixels }
+}

@@ -14,7 +14,7 @@ const GREY: u8 = 1;
 const PALETTE: usize = 3;
 
 /// If the file has a palette of 256 colours, returns it and relabels the file as grey, to decode as indices.
-pub(super) fn detach_palette(bytes: &mut [u8]) -> Option<Vec<[u8; 3]>> {
+pub(crate) fn detach_palette(bytes: &mut [u8]) -> Option<Vec<[u8; 3]>> {
     let big_endian = bytes.starts_with(b"MM");
     let number = |at: usize, len: usize| {
         let digits = bytes.get(at..)?.get(..len)?.iter();

@@ -1,4 +1,4 @@
-use tenon_data::metadata::{decode_classes, encode_classes};
+use tenon_data::metadata::{CLASSES, decode_names, encode_classes};
 use tenon_data::{Augment, Layout, Normalization, Preprocess, Preset, Resize, parse_size};
 use tenon_tensor::Result;
 
@@ -94,7 +94,7 @@ fn the_stored_form_never_changes() {
 
     let classes = names(&["a, b", "\"é\""]);
     assert_eq!(encode_classes(&classes), r#"["a, b","\"é\""]"#);
-    assert_eq!(decode_classes(&encode_classes(&classes)).unwrap(), classes);
+    assert_eq!(decode_names(CLASSES, &encode_classes(&classes)).unwrap(), classes);
 }
 
 #[test]
@@ -103,5 +103,5 @@ fn bad_metadata_names_its_key() {
     assert_fails(read(&STORED[..6]), "`tenon.image.std`: it is missing");
     assert_fails(read(&[("tenon.image.version", "2")]), "upgrade Tenon");
     assert_fails(read(&[&[("tenon.image.std", "[0]")], &STORED[..]].concat()), "above zero");
-    assert_fails(decode_classes("cat, dog"), "tenon.classes");
+    assert_fails(decode_names(CLASSES, "cat, dog"), "tenon.classes");
 }

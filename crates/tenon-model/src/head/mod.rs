@@ -1,8 +1,9 @@
 //! Finding the layer that scores the classes, and giving it new weights.
 
+mod plain;
 mod replace;
 
-use tenon_tensor::{Error, Result, Tensor, ensure, error};
+use tenon_tensor::{DType, Error, Result, Tensor, ensure, error};
 
 use crate::Model;
 use crate::proto::Node;
@@ -14,17 +15,25 @@ pub const CLASSES_KEY: &str = "tenon.classes";
 /// Operators that keep the elements and their order.
 const RESHAPES: &[&str] = &["Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze"];
 
-/// Other operators that may follow a head: each works on its first input, for any number of classes.
+/// What may follow a head, for any number of classes. These move or pool the scores, whatever their scale.
 #[rustfmt::skip]
-const AFTER_HEAD: &[&str] = &[
-    "Cast", "CastLike", "Transpose", "Dropout", "QuantizeLinear", "DequantizeLinear", "Resize", "Upsample",
-    "Softmax", "LogSoftmax", "Sigmoid", "Log", "Exp", "Relu", "LeakyRelu", "PRelu", "Elu", "Selu", "Clip", "Tanh",
-    "Softplus", "HardSigmoid", "HardSwish", "Gelu", "Neg", "BatchNormalization", "LpNormalization",
-    "AveragePool", "MaxPool", "GlobalAveragePool", "GlobalMaxPool", "ReduceMean", "ReduceMax", "ReduceSum",
-    "ArgMax", "TopK",
+const MOVES: &[&str] = &[
+    "Cast", "CastLike", "Transpose", "Dropout", "Resize", "Upsample",
+    "AveragePool", "MaxPool", "GlobalAveragePool", "GlobalMaxPool", "ReduceMean", "ReduceMax",
 ];
 
-/// The last dense layer or 1×1 convolution before a model's first output.
+/// These bend them.
+#[rustfmt::skip]
+const ACTIVATIONS: &[&str] = &[
+    "Softmax", "LogSoftmax", "Sigmoid", "Log", "Exp", "Relu", "LeakyRelu", "PRelu", "Elu", "Selu", "Clip", "Tanh",
+    "Softplus", "HardSigmoid", "HardSwish", "Gelu", "Neg", "LpNormalization",
+];
+
+/// And these do something else.
+const OTHERS: &[&str] =
+    &["QuantizeLinear", "DequantizeLinear", "BatchNormalization", "ReduceSum", "ArgMax", "TopK"];
+
+/// The last dense layer or convolution before a model's first output.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Head {
     /// How messages name its node.
@@ -43,6 +52,10 @@ pub struct Head {
     pub inputs: usize,
     /// Whether features and classes lie along axis 1, rather than along the last.
     pub is_convolution: bool,
+    /// The positions in its kernel; 1 for a dense layer.
+    pub window: usize,
+    /// Whether its scores reach the output at their own scale.
+    pub is_plain: bool,
 }
 
 /// A head, with the places of its parts.
@@ -51,13 +64,18 @@ struct Site<'a> {
     bias: Option<Operand<'a>>,
     logits: &'a str,
     inputs: usize,
+    window: usize,
+    /// The nodes between it and the output, the last first.
+    after: Vec<usize>,
 }
 
 impl Model {
     /// Finds the head by the graph's structure.
     pub fn head(&self) -> Result<Head> {
         let links = Links::new(self.graph());
-        let Site { layer, bias, logits, inputs } = Site::find(&links)?;
+        let site = Site::find(&links)?;
+        let is_plain = site.is_plain(&links);
+        let Site { layer, bias, logits, inputs, window, .. } = site;
         let node = links.node(layer.node());
         Ok(Head {
             label: node.label(),
@@ -67,11 +85,15 @@ impl Model {
             logits: logits.into(),
             classes: layer.channels,
             inputs,
-            is_convolution: layer.kind == LayerKind::Conv,
+            is_convolution: matches!(layer.kind, LayerKind::Conv | LayerKind::ConvTranspose),
+            window,
+            is_plain,
         })
     }
 
     /// The model whose head computes `weight · features + bias`, for a `weight` of `[classes, inputs]`.
+    ///
+    /// A larger kernel gets the mean of the features under it.
     pub fn with_head_weights(&self, weight: &Tensor, bias: &Tensor) -> Result<Self> {
         let links = Links::new(self.graph());
         let site = Site::find(&links)?;
@@ -92,7 +114,7 @@ impl Model {
 
 impl<'a> Site<'a> {
     fn find(links: &Links<'a>) -> Result<Self> {
-        let index = last_layer(links)?;
+        let (index, after) = last_layer(links)?;
         let node = links.node(index);
         let Some(layer) = links.layer(index) else {
             return Err(match links.made_by(node.input(1)).map(Node::known_op) {
@@ -103,34 +125,41 @@ impl<'a> Site<'a> {
             });
         };
         let shape = &layer.weight.constant.ty.shape;
-        let is_pointwise = shape[2..].iter().all(|&size| size == 1) && node.int("group").unwrap_or(1) == 1;
-        if layer.kind == LayerKind::ConvTranspose || !is_pointwise {
-            return Err(no_head(node, "is not a plain 1×1 convolution"));
+        if node.int("group").unwrap_or(1) != 1 {
+            return Err(no_head(node, "is a grouped convolution"));
         }
-        let inputs = layer.weight.constant.ty.len() / layer.channels;
+        let window: usize = shape[2..].iter().product();
+        let inputs = layer.weight.constant.ty.len() / (layer.channels * window);
         let bias = match node.input(2) {
             "" => layer.added_bias.clone().or_else(|| bias_after_reshape(links, &layer)),
             _ => layer.own_bias.clone(),
         };
         let logits = links.node(bias.as_ref().map_or(index, |bias| bias.node)).output(0);
-        Ok(Self { layer, bias, logits, inputs })
+        Ok(Self { layer, bias, logits, inputs, window, after })
     }
 
     /// Stores a weight of `[classes, inputs]` and its bias in the layouts that the nodes take.
     fn write(&self, editor: &mut Editor, weight: &Tensor, bias: &Tensor) -> Result<()> {
         let Self { layer, .. } = self;
         let (index, old) = (layer.node(), &layer.weight.constant.ty);
-        let (weight, bias) = (weight.cast(old.dtype)?, bias.cast(old.dtype)?);
+        let bias = bias.cast(old.dtype)?;
         let node = &mut editor.graph.nodes[index];
         if node.attribute("alpha").is_some() {
             node.set("alpha", 1.0);
         }
         let weight = match layer.kind {
-            LayerKind::Conv => weight.reshape(&[weight.shape(), &old.shape[2..]].concat())?,
-            _ if node.flag("transB") => weight,
-            _ => transpose(&weight, &[1, 0])?,
+            LayerKind::Conv => self.spread(weight, self.window)?,
+            LayerKind::ConvTranspose => {
+                // Each of its results meets only some of the kernel.
+                let strides = node.attribute("strides").map_or(1, |strides| {
+                    strides.ints.iter().fold(1, |all: i64, &one| all.saturating_mul(one))
+                });
+                self.spread(&transpose(weight, &[1, 0])?, self.window.div_ceil(strides.max(1) as usize))?
+            }
+            _ if node.flag("transB") => weight.clone(),
+            _ => transpose(weight, &[1, 0])?,
         };
-        editor.set_operand(index, 1, &weight)?;
+        editor.set_operand(index, 1, &weight.cast(old.dtype)?)?;
         match &self.bias {
             Some(old) => {
                 let bias = bias.reshape(&self.shape_for(old, bias.len()))?;
@@ -154,6 +183,17 @@ impl<'a> Site<'a> {
         }
     }
 
+    /// A kernel that has each element of `matrix`, shared among so many `taps`, at all of its positions.
+    fn spread(&self, matrix: &Tensor, taps: usize) -> Result<Tensor> {
+        let shape = [matrix.shape(), &self.layer.weight.constant.ty.shape[2..]].concat();
+        let shares = matrix.to_vec::<f32>()?.into_iter().map(|weight| weight / taps as f32);
+        Tensor::from_numbers(
+            DType::F32,
+            &shape,
+            shares.flat_map(|share| std::iter::repeat_n(share, self.window)),
+        )
+    }
+
     /// The shape that a constant with one element for each class takes for `classes` of them.
     fn shape_for(&self, operand: &Operand, classes: usize) -> Vec<usize> {
         let mut shape = operand.constant.ty.shape.clone();
@@ -167,8 +207,9 @@ impl<'a> Site<'a> {
     }
 }
 
-/// Walks back from the first output to a node that multiplies.
-fn last_layer(links: &Links) -> Result<usize> {
+/// Walks back from the first output to a node that multiplies, and gives the nodes on the way too.
+fn last_layer(links: &Links) -> Result<(usize, Vec<usize>)> {
+    let mut after = Vec::new();
     let mut value = links.graph.outputs.first().map_or("", |output| &output.name);
     loop {
         let Some(index) = links.maker(value) else {
@@ -180,8 +221,8 @@ fn last_layer(links: &Links) -> Result<usize> {
         let node = links.node(index);
         let is_constant = |slot| links.constant(node.input(slot)).is_some();
         value = match node.standard_op() {
-            _ if LayerKind::of(node).is_some() => return Ok(index),
-            op if RESHAPES.contains(&op) || AFTER_HEAD.contains(&op) => node.input(0),
+            _ if LayerKind::of(node).is_some() => return Ok((index, after)),
+            op if [RESHAPES, MOVES, ACTIVATIONS, OTHERS].iter().any(|ops| ops.contains(&op)) => node.input(0),
             "Add" | "Sub" | "Mul" | "Div" if is_constant(1) => node.input(0),
             "Add" | "Sub" | "Mul" | "Div" if is_constant(0) => node.input(1),
             "Add" | "Sub" | "Mul" | "Div" | "Sum" | "Mean" | "Concat" => {
@@ -190,10 +231,11 @@ fn last_layer(links: &Links) -> Result<usize> {
             _ => {
                 return Err(no_head(
                     node,
-                    "is not a Gemm, MatMul or 1×1 Conv, nor something that may follow one",
+                    "is not a Gemm, MatMul or Conv, nor something that may follow one",
                 ));
             }
         };
+        after.push(index);
     }
 }
 

@@ -47,7 +47,8 @@ impl Model {
 impl Site<'_> {
     /// Which of `sizes` is the number of classes, `old`. The batch may be of that size too.
     fn class_axis<T: PartialEq>(&self, sizes: &[T], old: &T) -> Option<usize> {
-        if self.layer.kind == LayerKind::Conv && sizes.get(1) == Some(old) {
+        if matches!(self.layer.kind, LayerKind::Conv | LayerKind::ConvTranspose) && sizes.get(1) == Some(old)
+        {
             return Some(1);
         }
         sizes.iter().rposition(|size| size == old).filter(|&axis| axis > 0 || sizes.len() == 1)

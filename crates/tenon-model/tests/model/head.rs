@@ -70,7 +70,7 @@ fn a_weight_that_the_head_shares_is_left_alone() {
 fn no_head_says_why() {
     let cases = [
         ("y = Relu x", "no Gemm, MatMul or Conv"),
-        ("weight w [2,3,3,3]; y = Conv x w", "not a plain 1×1"),
+        ("weight w [3,1,3,3]; y = Conv x w group=3", "is a grouped convolution"),
         ("weight w [3,2]; a = MatMul x w; y = Add a a", "joins several branches"),
         ("ints q [1]; w = DequantizeLinear q; y = Gemm x w", "is quantised"),
     ];

@@ -17,10 +17,15 @@ const NEAR_CHANCE: f64 = 0.3;
 const CLEAR_GAIN: f64 = 0.17;
 
 pub(crate) fn is_near_chance(evaluation: &Evaluation) -> bool {
-    evaluation.accuracy.as_ref().is_some_and(|accuracy| {
-        let chance = (accuracy.per_class.len() as f64).recip();
-        accuracy.balanced < chance + NEAR_CHANCE * (1.0 - chance)
-    })
+    skill(evaluation).is_some_and(|(score, chance)| score < chance + NEAR_CHANCE * (1.0 - chance))
+}
+
+/// The balanced accuracy or the labels' mean AUROC, and what a guess would score.
+fn skill(evaluation: &Evaluation) -> Option<(f64, f64)> {
+    match &evaluation.accuracy {
+        Some(accuracy) => Some((accuracy.balanced, (accuracy.per_class.len() as f64).recip())),
+        None => Some((evaluation.auroc?, 0.5)),
+    }
 }
 
 /// Tries each preset in each channel order, and names the flag for one that is clearly better.
@@ -41,7 +46,7 @@ pub(crate) fn better_preprocessing(
             if let crate::Event::Skipped(_) = event { Ok(()) } else { watch(event) }
         };
         let verdict = measure(&sample, Stage::Diagnosing, &mut progress)?;
-        Ok(verdict.evaluation.accuracy.map_or(0.0, |accuracy| accuracy.balanced))
+        Ok(skill(&verdict.evaluation).map_or(0.0, |(score, _)| score))
     };
     let (own, mut best) = (score(current.normalization)?, (0.0, String::new()));
     for (bgr, &preset) in

@@ -1,15 +1,19 @@
 //! The figures that say how well a model does.
 
 use serde_json::{Value, json};
-use tenon_data::Broken;
+use tenon_data::{Broken, Task};
+
+use super::{LabelScore, TargetScore};
 
 /// With more classes than this, a confusion matrix is too large to be of use.
 const MAX_CONFUSION: usize = 2048;
 
 /// How a model did on some data.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Evaluation {
+    /// What was measured, unless that was several outputs.
+    pub task: Option<Task>,
     /// How many samples it saw.
     pub samples: usize,
     /// The pictures that could not be read.
@@ -20,8 +24,16 @@ pub struct Evaluation {
     pub accuracy: Option<Accuracy>,
     /// The mean absolute error, for targets that are numbers.
     pub mae: Option<f64>,
-    /// The area under the ROC curve, for two classes; for yes-or-no outputs, its mean over them.
+    /// The root of their mean squared error.
+    pub rmse: Option<f64>,
+    /// The same for each of a row of numbers.
+    pub targets: Vec<TargetScore>,
+    /// The area under the ROC curve, for two classes; for labels, its mean over them.
     pub auroc: Option<f64>,
+    /// The labels' mean F1, each at its threshold.
+    pub f1: Option<f64>,
+    /// The same for each label.
+    pub labels: Vec<LabelScore>,
     /// For a score near chance: what would be better.
     pub advice: Option<String>,
     /// For a trainer with losses by name: each output's own figures, with its loss before its weight.
@@ -40,6 +52,8 @@ pub struct Accuracy {
     pub balanced: f64,
     /// The classes' mean intersection over union, for pixels and tokens.
     pub miou: Option<f64>,
+    /// Likewise, their mean Dice coefficient.
+    pub dice: Option<f64>,
     /// In the order of the model's output.
     pub per_class: Vec<ClassScore>,
     /// A row for each true class, with a count for each chosen one. It is empty above 2,048 classes.
@@ -79,17 +93,47 @@ impl ClassScore {
     pub fn precision(&self) -> Option<f64> {
         share(self.correct, self.chosen)
     }
+
+    /// The harmonic mean of those two. For pixels it is called the Dice coefficient.
+    pub fn f1(&self) -> Option<f64> {
+        share(2 * self.correct, self.samples + self.chosen)
+    }
+
+    /// The intersection over union of its samples and the choices of it.
+    pub fn iou(&self) -> Option<f64> {
+        share(self.correct, self.samples + self.chosen - self.correct)
+    }
+
+    pub(super) fn to_json(&self) -> Value {
+        json!({"class": self.name, "samples": self.samples, "recall": self.recall(), "precision": self.precision()})
+    }
 }
 
 impl Evaluation {
     /// What `tenon eval --json` prints.
     pub fn to_json(&self) -> Value {
         let mut json = self.headline();
-        if let Some(Accuracy { per_class, confusion, .. }) = &self.accuracy {
-            let class = |class: &ClassScore| json!({"class": class.name, "samples": class.samples, "recall": class.recall(), "precision": class.precision()});
+        if let Some(task) = self.task {
+            json["task"] = task.to_string().into();
+        }
+        if let Some(Accuracy { per_class, confusion, miou, .. }) = &self.accuracy {
+            let class = |class: &ClassScore| {
+                let mut json = class.to_json();
+                if miou.is_some() {
+                    (json["iou"], json["dice"]) = (json!(class.iou()), json!(class.f1()));
+                }
+                json
+            };
             json["classes"] = per_class.iter().map(|class| &*class.name).collect();
             json["confusion"] = json!(confusion);
             json["per_class"] = per_class.iter().map(class).collect();
+        }
+        if !self.labels.is_empty() {
+            json["classes"] = self.labels.iter().map(|label| &*label.counts.name).collect();
+            json["per_class"] = self.labels.iter().map(LabelScore::to_json).collect();
+        }
+        if !self.targets.is_empty() {
+            json["per_target"] = self.targets.iter().map(TargetScore::to_json).collect();
         }
         json["skipped"] = self.skipped.len().into();
         json["skipped_files"] = self.skipped.iter().map(|broken| broken.path.to_string_lossy()).collect();
@@ -108,12 +152,24 @@ impl Evaluation {
             ("top5", accuracy.map(|accuracy| accuracy.top5)),
             ("balanced", accuracy.map(|accuracy| accuracy.balanced)),
             ("miou", accuracy.and_then(|accuracy| accuracy.miou)),
+            ("dice", accuracy.and_then(|accuracy| accuracy.dice)),
             ("auroc", self.auroc),
+            ("f1", self.f1),
             ("mae", self.mae),
+            ("rmse", self.rmse),
         ];
         let known = figures.into_iter().filter_map(|(key, figure)| Some((key, figure?.into())));
         let json = [("samples", Value::from(self.samples))].into_iter().chain(known).collect();
         self.with_outputs(json, Self::headline)
+    }
+
+    /// The fraction that sums up its task, and what that is called. Numbers have none.
+    pub(crate) fn score(&self) -> Option<(&'static str, f64)> {
+        match &self.accuracy {
+            Some(Accuracy { miou: Some(miou), .. }) => Some(("mean IoU", *miou)),
+            Some(accuracy) => Some(("top-1", accuracy.top1)),
+            None => Some(("mean AUROC", self.auroc?)),
+        }
     }
 
     fn with_outputs(&self, mut json: Value, figures: fn(&Self) -> Value) -> Value {
@@ -160,13 +216,12 @@ impl Tally {
     pub(super) fn finish(self, with_miou: bool) -> Option<Accuracy> {
         let classes = || self.accuracy.per_class.iter();
         let total = classes().map(|class| class.samples).sum();
-        let overlaps =
-            classes().filter_map(|class| share(class.correct, class.samples + class.chosen - class.correct));
         Some(Accuracy {
             top1: share(classes().map(|class| class.correct).sum(), total)?,
             top5: share(self.among_five, total)?,
             balanced: mean(classes().filter_map(ClassScore::recall))?,
-            miou: mean(overlaps).filter(|_| with_miou),
+            miou: mean(classes().filter_map(ClassScore::iou)).filter(|_| with_miou),
+            dice: mean(classes().filter_map(ClassScore::f1)).filter(|_| with_miou),
             ..self.accuracy
         })
     }
@@ -174,19 +229,6 @@ impl Tally {
 
 pub(super) fn first_largest(scores: &[f32]) -> usize {
     (0..scores.len()).fold(0, |best, class| if scores[class] > scores[best] { class } else { best })
-}
-
-/// The chance that a positive sample scores above a negative one; a tie counts as half.
-pub(super) fn auroc(mut ranked: Vec<(f32, bool)>) -> Option<f64> {
-    ranked.sort_by(|a, b| a.0.total_cmp(&b.0));
-    let (mut wins, mut positives, mut negatives) = (0.0, 0.0, 0.0);
-    for tied in ranked.chunk_by(|a, b| a.0 == b.0) {
-        let yes = tied.iter().filter(|(_, is_positive)| *is_positive).count() as f64;
-        let no = tied.len() as f64 - yes;
-        wins += yes * (negatives + no / 2.0);
-        (positives, negatives) = (positives + yes, negatives + no);
-    }
-    (positives * negatives > 0.0).then(|| wins / (positives * negatives))
 }
 
 #[cfg(test)]
@@ -208,7 +250,5 @@ mod tests {
         assert_eq!((accuracy.top1, accuracy.top5, accuracy.balanced), (0.8, 1.0, 0.75));
         assert_eq!(accuracy.miou, Some((0.75 + 0.5) / 2.0));
         assert_eq!(accuracy.confusion, [[3, 0, 0], [1, 1, 0], [0, 0, 0]]);
-        assert_eq!(auroc(vec![(0.1, false), (0.4, true), (0.4, false), (0.8, true)]), Some(0.875));
-        assert_eq!(auroc(vec![(0.1, true)]), None);
     }
 }

@@ -2,19 +2,26 @@
 
 mod diagnose;
 mod judge;
+mod labels;
 mod metrics;
+mod numbers;
 
-use tenon_tensor::{Result, bail, ensure};
+use tenon_tensor::{Result, ensure};
 
 pub(crate) use self::diagnose::{better_preprocessing, is_near_chance};
 pub(crate) use self::judge::{Judge, Verdict};
+pub use self::labels::LabelScore;
+pub(crate) use self::labels::best_threshold;
 pub use self::metrics::{Accuracy, ClassScore, Evaluation};
+pub(crate) use self::numbers::Moments;
+pub use self::numbers::TargetScore;
 use crate::data::{Samples, Source};
 use crate::device::compute;
 use crate::event::{Event, Watch};
 use crate::intake::{Intake, Reader};
-use crate::task::{Scores, Task, numbered, stored_classes};
-use crate::{ImageOptions, Loss, Model};
+use crate::task::{Clues, Found, Goal, Meaning, detector, numbered};
+use crate::tokens::with_pooled_head;
+use crate::{ImageOptions, Loss, Model, Task};
 
 /// Large enough for the kernels, and small enough for any model's memory.
 pub(crate) const BATCH_SIZE: usize = 16;
@@ -50,8 +57,9 @@ pub fn evaluate(
     source.warn(watch)?;
     let samples = source.for_evaluation()?;
     let intake = Intake::new(&model.0, &samples, &options.image, watch)?;
-    let (judge, reader) = prepare(&intake, &samples, options, watch)?;
-    let mut evaluation = judge.measure(&intake.model, &reader, watch)?.evaluation;
+    let explain = |error| detector::explain(&model.0, error);
+    let (judge, reader) = prepare(&intake, &samples, source.task(), options, watch).map_err(explain)?;
+    let mut evaluation = judge.measure(&intake.model, &reader, watch).map_err(explain)?.evaluation;
     if intake.preprocess.is_some() && is_near_chance(&evaluation) {
         evaluation.advice = Some(better_preprocessing(&judge, &intake, &reader, watch)?.unwrap_or_else(|| {
             "the model scores near chance, and no preset does clearly better; check that it was trained on these \
@@ -61,53 +69,31 @@ pub fn evaluate(
     Ok(evaluation)
 }
 
-/// Labels `samples` as the model does.
+/// Labels `samples` as the model does, for the `task` that the user has named, if any.
 pub(crate) fn prepare(
     intake: &Intake,
     samples: &Samples,
+    task: Option<Task>,
     options: &EvaluateOptions,
     watch: Watch,
 ) -> Result<(Judge, Reader)> {
-    let scores = Scores::of(intake, options.class_axis)?;
-    let (mut task, census) = Task::of(intake, samples, &scores, options.loss.as_ref(), watch)?;
-    let mut samples = samples.clone();
-    if let Task::Classes(names, _) = &mut task {
-        // The names that a model stores can't be those of several outputs.
-        *names = match intake.outputs.len() {
-            0 | 1 => model_classes(&intake.model, scores.classes(), names, watch)?,
-            _ => numbered(scores.classes()),
-        };
-        samples = samples.with_classes(names)?;
+    // What a model stores can't be meant for several outputs.
+    let meaning = if intake.outputs.len() > 1 { None } else { Some(Meaning::of(&intake.model)?) };
+    if intake.text.is_some() && meaning.as_ref().is_some_and(|meaning| meaning.task.is_none()) {
+        ensure!(with_pooled_head(&intake.model, &intake.example)?.is_none(), Input,
+            "the model is an encoder with no head that scores whole texts"; "give it one with `tenon train`");
     }
-    let mut reader = Reader::new(intake, &samples, options.batch_size.unwrap_or(BATCH_SIZE));
+    let stored = meaning.as_ref().and_then(|meaning| meaning.task);
+    let clues = Clues { named: task, stored, loss: options.loss.as_ref(), class_axis: options.class_axis };
+    let Found { mut goal, scores, census } = Found::of(intake, samples, clues, watch)?;
+    match (&meaning, &mut goal) {
+        (Some(meaning), goal) => meaning.rename(goal, &scores, census.is_none(), watch)?,
+        (None, Goal::Classes(names, _)) => *names = numbered(scores.classes()),
+        (None, _) => {}
+    }
+    let mut reader = Reader::new(intake, &goal.applied(samples)?, options.batch_size.unwrap_or(BATCH_SIZE));
     reader.counted = census.map(|census| census.samples);
-    Ok((Judge { task, scores, loss: options.loss.clone(), compute: compute!(options) }, reader))
-}
-
-/// The names of a model's `count` classes, given those that the data has.
-pub(crate) fn model_classes(
-    model: &tenon_model::Model,
-    count: usize,
-    found: &[String],
-    watch: Watch,
-) -> Result<Vec<String>> {
-    if let Some(stored) = stored_classes(model)? {
-        ensure!(stored.len() == count, Model, "the model stores {} class names, but scores {count} classes", stored.len();
-            "correct or remove the metadata `tenon.classes`");
-        return Ok(stored);
-    }
-    let positions = numbered(count);
-    if found == positions || found.len() < count && found.iter().all(|name| positions.contains(name)) {
-        return Ok(positions);
-    }
-    if found.len() != count {
-        bail!(Input, "the model scores {count} classes and stores no names for them, but the data has {}", found.len();
-            "fine-tune it on these classes with `tenon train`, or give a folder for each of its own, empty if need be");
-    }
-    let shown = found.iter().take(3).map(String::as_str).collect::<Vec<_>>().join(", ");
-    let more = if count > 3 { ", …" } else { "" };
-    watch(Event::Note(&format!(
-        "the model stores no class names; assuming that its outputs are in sorted order: {shown}{more}"
-    )))?;
-    Ok(found.to_vec())
+    let mut judge = Judge::new(goal, scores, options.loss.clone(), compute!(options));
+    judge.thresholds = meaning.unwrap_or_default().thresholds_for(judge.thresholds.len());
+    Ok((judge, reader))
 }

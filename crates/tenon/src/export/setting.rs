@@ -14,7 +14,7 @@ use crate::feeds::{self, NamedFeeds};
 use crate::intake::{Intake, Reader, declared_batch, with_rows};
 use crate::runtime::Runtime;
 use crate::survey::{Contents, Probe};
-use crate::task::Task;
+use crate::task::Goal;
 use crate::{Event, ImageOptions, Stage};
 
 /// How many samples of the data become test vectors, unless the user says.
@@ -83,10 +83,10 @@ impl Setting {
         // The caller's own batches come in any size, and are split below.
         intake.fixed_batch = intake.fixed_batch.filter(|_| samples.dataset().is_some());
         let (judge, reader) = match is_labelled
-            .then(|| evaluate::prepare(&intake, &samples, &EvaluateOptions::default(), watch))
+            .then(|| evaluate::prepare(&intake, &samples, None, &EvaluateOptions::default(), watch))
         {
             Some(Ok((judge, reader))) => {
-                (Some(judge).filter(|judge| matches!(judge.task, Task::Classes(..))), reader)
+                (Some(judge).filter(|judge| matches!(judge.goal, Goal::Classes(..))), reader)
             }
             Some(Err(error)) if error.kind() == crate::ErrorKind::Interrupted => return Err(error),
             Some(Err(error)) => {
@@ -99,7 +99,7 @@ impl Setting {
         reader.evenly(count, 0).for_each(Stage::Reading, watch, |step| {
             let labels = judge
                 .as_ref()
-                .map(|judge| judge.task.encode(&step.targets, None, judge.scores.width)?.to_vec::<i64>());
+                .map(|judge| judge.goal.encode(&step.targets, None, &judge.scores)?.to_vec::<i64>());
             let labels = labels.transpose()?.unwrap_or_default();
             for first in
                 (0..step.len()).step_by(batch).take(count.div_ceil(batch).saturating_sub(batches.len()))
@@ -117,7 +117,7 @@ impl Setting {
             ensure!(feeds::signature(feeds)? == shapes, Shape, "the data's batches differ in shape"; "give batches of one shape");
         }
         if let Some(judge) = judge.filter(|judge| judge.scores.width > 1 && judge.scores.positions() == 1) {
-            let Task::Classes(names, _) = judge.task else { bail!(Internal, "a task has no classes") };
+            let Goal::Classes(names, _) = judge.goal else { bail!(Internal, "a task has no classes") };
             setting.classes = Some(names).filter(|names| *names != crate::task::numbered(names.len()));
             setting.labels = Some((judge.scores.name, rows));
         }

@@ -10,6 +10,9 @@ const STANDARD_ERRORS: f64 = 1.5;
 /// A loss counts as worse once it is this many times another.
 const LOSS_RATIO: f64 = 1.02;
 
+/// A mean AUROC or IoU counts as worse once it is this far below another.
+const SCORE_GAP: f64 = 0.005;
+
 /// Training has gone wrong if less than this share is left of the accuracy on the training samples.
 const WRECKED: f64 = 0.75;
 
@@ -31,16 +34,22 @@ pub(super) fn loss(verdict: &Verdict) -> f64 {
     verdict.evaluation.loss.unwrap_or(f64::NAN)
 }
 
-/// Higher is better: the balanced accuracy or, without one class for each sample, the negated loss.
+/// Higher is better: the balanced accuracy, the mean AUROC or IoU or, for numbers, the negated loss.
 pub(super) fn merit(verdict: &Verdict) -> f64 {
     let accuracy = verdict.evaluation.accuracy.as_ref().filter(|_| !verdict.outcomes.is_empty());
-    accuracy.map_or(-loss(verdict), |accuracy| accuracy.balanced)
+    let score = verdict.evaluation.score().map(|(_, score)| score);
+    accuracy.map(|accuracy| accuracy.balanced).or(score).unwrap_or(-loss(verdict))
 }
 
 /// Whether `new` is worse than `old`, on the same samples, by more than chance explains.
 pub(super) fn is_clearly_worse(new: &Verdict, old: &Verdict) -> bool {
     if new.outcomes.is_empty() {
-        return loss(new) > LOSS_RATIO * loss(old);
+        let has_score = new.evaluation.score().is_some();
+        return if has_score {
+            merit(new) < merit(old) - SCORE_GAP
+        } else {
+            loss(new) > LOSS_RATIO * loss(old)
+        };
     }
     has_lost_ground(&new.outcomes, &old.outcomes)
 }

@@ -31,6 +31,11 @@ impl Features {
         let row_of = |name: &str| {
             let (ty, other) = (two.get(name)?, three.get(name)?);
             let ((&rows, sample), (&more, same)) = (ty.shape.split_first()?, other.shape.split_first()?);
+            // Batches of texts differ in length, so only what is pooled over it has one shape.
+            let is_pooled = |limit| matches!(sample, [width] if *width != limit);
+            if intake.text.as_ref().is_some_and(|format| !is_pooled(format.limit())) {
+                return None;
+            }
             let has_rows = (rows, more) == (2, 3) && sample == same && ty.byte_len() > 0;
             has_rows.then(|| TensorType::new(ty.dtype, sample))
         };
@@ -46,7 +51,8 @@ impl Features {
         let saves_work = selection.frozen.iter().any(|parameter| !wanted.contains(&*parameter.name));
         let names = model.value_names().into_iter().filter(|name| wanted.contains(name) && is_stored(name));
         let features = Self(names.filter_map(|name| Some((name.into(), row_of(name)?))).collect());
-        Ok(if saves_work && features.behind(model).is_ok() { features } else { Self::default() })
+        let is_whole = |behind: Model| behind.inputs().len() == features.0.len();
+        Ok(if saves_work && features.behind(model).is_ok_and(is_whole) { features } else { Self::default() })
     }
 
     /// The bytes that they take for one sample.
@@ -78,10 +84,11 @@ impl Features {
     ) -> Result<()> {
         let front = crate::Model(intake.model.cut(&[], &self.declared())?);
         let session = Session::with_options(&front, &compute.for_session())?;
-        let behind = Intake { model: self.behind(&intake.model)?, preprocess: None, ..intake.clone() };
+        let behind =
+            Intake { model: self.behind(&intake.model)?, preprocess: None, text: None, ..intake.clone() };
         for reader in readers {
             let Some(dataset) = reader.dataset() else { continue };
-            let (rows, mut done) = (dataset.len(), 0);
+            let rows = dataset.len();
             let arrays = self.0.iter().map(|(_, ty)| Buffer::zeroed(rows * ty.byte_len()));
             let mut arrays = arrays.collect::<Result<Vec<_>>>()?;
             let skipped = reader.for_each(Stage::Features, watch, |step| {
@@ -90,12 +97,13 @@ impl Features {
                     let (bytes, row) = (output.tensor()?.bytes(), ty.byte_len());
                     tenon_tensor::ensure!(bytes.len() == count * row, Shape, "the shape of `{name}` depends on the data";
                         "freeze less, or use augmentation, so that the features are not stored");
-                    array.as_mut_slice()[done * row..][..bytes.len()].copy_from_slice(bytes);
+                    for (&index, own) in step.indices.iter().zip(bytes.chunks(row)) {
+                        array.as_mut_slice()[index * row..][..row].copy_from_slice(own);
+                    }
                 }
-                done += count;
                 Ok(())
             })?;
-            // These were readable a moment ago, and the rows after them would have the wrong targets.
+            // These were readable a moment ago, and their rows would be left as zeros.
             skipped.into_iter().try_for_each(|picture| Err(picture.error))?;
             let arrays = arrays.into_iter().zip(&self.0).map(|(array, (name, ty))| {
                 let shape = [&[rows], &ty.shape[..]].concat();

@@ -4,12 +4,12 @@
 //! weights whose strength is chosen on a fifth of the samples.
 
 use tenon_data::take_rows;
-use tenon_model::{Head, Model};
+use tenon_model::Model;
+use tenon_program::Builder;
 use tenon_program::ops::MatMul;
-use tenon_program::{Builder, Value};
-use tenon_tensor::{DType, Result, Tensor, TensorType, ensure};
+use tenon_tensor::{DType, Result, Rng, Tensor, TensorType, ensure};
 
-use super::{lbfgs, targets};
+use super::{lbfgs, rows, targets};
 use crate::Loss;
 use crate::backend::Executable;
 use crate::evaluate::Judge;
@@ -24,6 +24,9 @@ const PRIORS: [f64; 5] = [0.5, 2.0, 8.0, 32.0, 128.0];
 /// For too few samples to choose by.
 const USUAL_PRIOR: f64 = 8.0;
 const MIN_SAMPLES_TO_CHOOSE: usize = 100;
+
+/// How many pictures give pixels, for masks.
+const MAX_PICTURES: usize = 128;
 
 const SOLVER_STEPS: usize = 50;
 
@@ -46,10 +49,24 @@ pub(super) fn fit(
     watch: Watch,
 ) -> Result<Model> {
     let head = model.head()?;
-    let reader = reader.evenly((10 * head.classes).max(4096).min(MAX_FEATURES / head.inputs.max(1)), seed);
+    let has_masks = judge.goal.has_masks();
+    let count = if has_masks {
+        MAX_PICTURES
+    } else {
+        (10 * head.classes).max(4096).min(MAX_FEATURES / head.inputs.max(1))
+    };
+    let (reader, collect) =
+        (reader.evenly(count, seed), if has_masks { rows::of_pixels } else { rows::of_samples });
     let (features, targets) = collect(fed, &head, judge, &reader, watch)?;
+    ensure!(features.iter().all(|feature| feature.is_finite()), Diverged, "the model's features are NaN or infinite before any training";
+        "check the data for NaNs, and that it is scaled as the model expects");
     let standard = Standard::of(&features, head.inputs);
-    let loss = targets::rebalanced(judge.loss.clone().unwrap_or_default(), &targets)?;
+    // Dice's coefficient is not convex.
+    let loss = match head.classes {
+        1 if has_masks => Loss::BinaryCrossEntropy,
+        _ if has_masks => Loss::default(),
+        _ => targets::rebalanced(judge.loss.clone().unwrap_or_default(), &targets)?,
+    };
     let runtime = Runtime::new(model.clone(), judge.compute)?;
     let solver = Solver {
         runtime: &runtime,
@@ -81,35 +98,21 @@ pub(super) fn fit(
     fitted(&bias)
 }
 
-/// A row of features for each sample, averaged over its positions, and the targets.
-fn collect(
-    model: &Model,
-    head: &Head,
-    judge: &Judge,
-    reader: &Reader,
-    watch: Watch,
-) -> Result<(Vec<f32>, Tensor)> {
-    let mut tap = Tap::new(model, vec![head.features.clone()], judge.compute, |values, targets| {
-        let samples = targets.shape().first().copied().unwrap_or(1);
-        Ok(vec![pooled(values[0], head, reader.fixed_batch().unwrap_or(samples))?.narrow(0, 0, samples)?])
-    })?;
-    let (mut features, mut targets, mut dtype) = (Vec::new(), Vec::new(), DType::F32);
-    reader.for_each(Stage::Head, watch, |step| {
-        let encoded = judge.encode(&step.targets)?;
-        features.extend_from_slice(tap.run(&step.feeds, &encoded)?[0].as_slice::<f32>()?);
-        targets.extend(encoded.to_vec::<f32>()?);
-        dtype = encoded.dtype();
-        Ok(())
-    })?;
-    ensure!(features.iter().all(|feature| feature.is_finite()), Diverged, "the model's features are NaN or infinite before any training";
-        "check the data for NaNs, and that it is scaled as the model expects");
-    let samples = features.len() / head.inputs;
-    Ok((features, Tensor::from_numbers(dtype, &[samples, targets.len() / samples], targets)?))
-}
-
-fn pooled<'g>(features: Value<'g>, head: &Head, samples: usize) -> Result<Value<'g>> {
-    let last = if head.is_convolution { features.move_axis(1, features.rank() - 1)? } else { features };
-    last.reshape(&[samples, last.len() / (samples * head.inputs), head.inputs])?.mean(&[1])
+/// `model` with a head to start from, after a decoder that has never been trained and so has nothing to fit to.
+///
+/// Its weights are of full size, and its bias holds the classes' shares. From small weights and no bias, every
+/// feature is drawn to the background, and is then dead where the objects are.
+pub(super) fn seed(model: &Model, judge: &Judge, reader: &Reader, seed: u64, watch: Watch) -> Result<Model> {
+    let (head, mut rng) = (model.head()?, Rng::new(&[seed]));
+    let (_, classes) = rows::of_pixels(model, &head, judge, &reader.evenly(MAX_PICTURES / 4, seed), watch)?;
+    let mut counts = vec![1.0f64; head.classes.max(2)];
+    classes.to_vec::<usize>()?.into_iter().for_each(|class| counts[class] += 1.0);
+    let bias = counts[counts.len() - head.classes..].iter().map(|count| (count / counts[0]).ln());
+    let weights = (0..head.classes * head.inputs).map(|_| rng.normal() * (2.0 / head.inputs as f64).sqrt());
+    model.with_head_weights(
+        &Tensor::from_numbers(DType::F32, &[head.classes, head.inputs], weights)?,
+        &Tensor::from_numbers(DType::F32, &[head.classes], bias)?,
+    )
 }
 
 /// What centres the features and gives them about the same spread.

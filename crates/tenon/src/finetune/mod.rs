@@ -1,13 +1,16 @@
 //! The recipe that fine-tunes any model with no tuning.
 
+mod augment;
 mod choice;
 mod features;
 mod head;
 mod lbfgs;
+mod matched;
 mod norms;
 mod options;
 mod plan;
 mod rate;
+mod rows;
 mod schedule;
 mod setup;
 mod targets;
@@ -15,7 +18,7 @@ mod targets;
 use std::time::Instant;
 
 use serde_json::{Value, json};
-use tenon_data::{Augment, Broken};
+use tenon_data::Broken;
 use tenon_tensor::{Result, ensure};
 
 use self::choice::{Choice, Standing};
@@ -25,11 +28,11 @@ pub use self::plan::Plan;
 use self::setup::Setup;
 use crate::data::Source;
 use crate::device::compute;
-use crate::evaluate::{self, Evaluation};
+use crate::evaluate::{self, Evaluation, Judge, Verdict};
 use crate::event::{Event, Stage, Watch};
 use crate::intake::Reader;
 use crate::statistics::Statistics;
-use crate::task::Task;
+use crate::task::{Goal, Meaning, detector};
 use crate::{Epoch, Model, TrainerOptions};
 
 /// How many training samples batch norm's statistics come from.
@@ -41,14 +44,14 @@ const LOSS_SAMPLES: usize = 100;
 /// A head that was not made for these classes by name is refitted if that leaves less than this share of the loss.
 const REFIT_GAIN: f64 = 0.8;
 
-/// Flips are left out if mirroring half of the pictures costs more than this much accuracy.
-const FLIP_COST: f64 = 0.1;
+/// A head that explains less than this share of a number's variance was not made for it.
+const MIN_R2: f64 = 0.3;
 
 /// A fine-tuned model, and how it came about.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Finetuned {
-    /// It holds its preprocessing and its class names.
+    /// It holds its preprocessing, its task and the names of its outputs.
     pub model: Model,
     /// What was done.
     pub plan: Plan,
@@ -83,7 +86,7 @@ impl Finetuned {
 
 /// Fine-tunes `model` on the training part of `data`.
 ///
-/// It replaces the head if the classes differ and fits it on frozen features, restores batch norm, trains with
+/// It infers the [task](crate::Task), replaces the head if the targets differ and fits it on frozen features, restores batch norm, trains with
 /// a warm-up and cosine decay, and keeps the epoch that does best on the validation set.
 pub fn finetune(
     model: &Model,
@@ -94,7 +97,8 @@ pub fn finetune(
     let (source, watch): (Source, Watch) = (data.into(), &mut watch);
     options.check()?;
     source.warn(watch)?;
-    let mut setup = Setup::new(&model.0, &source, options, watch)?;
+    let mut setup =
+        Setup::new(&model.0, &source, options, watch).map_err(|error| detector::explain(&model.0, error))?;
     watch(Event::Plan(&setup.plan))?;
 
     let started = Instant::now();
@@ -102,8 +106,9 @@ pub fn finetune(
     let before = setup.measure(&setup.intake.model, 0, watch)?;
     let loss_before = choice::loss(&before.training);
     let fitted = setup.fit_head(&before, watch)?;
+    let is_known = matches!(setup.plan.head, HeadPlan::Kept { is_known: true, .. });
     let knows_classes =
-        !before.training.outcomes.is_empty() && !evaluate::is_near_chance(&before.training.evaluation);
+        (is_known || !before.training.outcomes.is_empty()) && !is_unfit(&before.training.evaluation);
     if fitted.is_none() && knows_classes && options.lr.is_none() && setup.plan.epochs > 0 {
         setup.plan.lr = rate::for_known_classes(setup.plan.lr);
         let lr = setup.plan.lr;
@@ -112,10 +117,10 @@ pub fn finetune(
         )))?;
     }
     let (model, standing) = fitted.unwrap_or_else(|| (setup.intake.model.clone(), before));
-    if options.augment.is_none() && setup.flips_mislead(&model, &standing, watch)? {
-        watch(Event::Note(
-            "mirrored pictures score clearly worse, so flips are left out (`--augment` overrules this)",
-        ))?;
+    if options.augment.is_none()
+        && let Some(reason) = setup.case_against_flips(&model, &standing, watch)?
+    {
+        watch(Event::Note(&format!("{reason}, so flips are left out (`--augment` overrules this)")))?;
         setup.plan.augment.flip = false;
     }
     let validation = standing.validation.clone().map(|verdict| verdict.evaluation);
@@ -134,10 +139,17 @@ pub fn finetune(
         kept_epoch: 0,
         skipped,
     };
+    let mut kept = standing.clone();
     if setup.plan.epochs > 0 {
-        setup.train(&mut result, Choice::new(standing, loss_before), watch)?;
+        kept = setup.train(&mut result, Choice::new(standing, loss_before), watch)?.unwrap_or(kept);
     }
+    setup.finish(&mut result, &kept)?;
     Ok(result)
+}
+
+fn is_unfit(evaluation: &Evaluation) -> bool {
+    evaluate::is_near_chance(evaluation)
+        || evaluation.targets.iter().any(|target| target.r2.is_some_and(|r2| r2 < MIN_R2))
 }
 
 impl Setup {
@@ -167,11 +179,11 @@ impl Setup {
     fn fit_head(&self, before: &Standing, watch: Watch) -> Result<Option<(tenon_model::Model, Standing)>> {
         let model = &self.intake.model;
         let (head, is_new) = match &self.plan.head {
-            HeadPlan::Replaced { head, .. } => (head, true),
+            HeadPlan::Replaced { head, .. } | HeadPlan::Added { head, .. } => (head, true),
             HeadPlan::Kept { head, is_known: false } => (head, false),
             _ => return Ok(None),
         };
-        if !is_new && evaluate::is_near_chance(&before.training.evaluation) {
+        if !is_new && !self.judge.goal.has_masks() && evaluate::is_near_chance(&before.training.evaluation) {
             let advice = evaluate::better_preprocessing(&self.judge, &self.intake, &self.raw_train, watch)?;
             advice.iter().try_for_each(|advice| watch(Event::Warning(advice)))?;
         }
@@ -179,9 +191,17 @@ impl Setup {
             .frozen
             .iter()
             .any(|frozen| frozen.name == head.weight);
-        if is_frozen || self.judge.scores.positions() > 1 || matches!(self.judge.task, Task::Positions { .. })
-        {
+        let Judge { goal, scores, .. } = &self.judge;
+        let has_rows = match goal.has_masks() {
+            true => head.is_convolution,
+            false => scores.positions() == 1 && !matches!(goal, Goal::Positions { .. }),
+        };
+        if is_frozen || !has_rows {
             return Ok(None);
+        }
+        if !norms::untrained(model, goal).is_empty() {
+            let seeded = head::seed(model, &self.judge, &self.train, self.trainer.seed, watch)?;
+            return self.measure(&seeded, 0, watch).map(|standing| Some((seeded, standing)));
         }
         let fitted = head::fit(
             model,
@@ -194,7 +214,7 @@ impl Setup {
         let after = self.measure(&fitted, 0, watch)?;
         // What follows a head, such as a Tanh, can undo a fit that took it for the last layer.
         let has_learnt = choice::loss(&after.training) < choice::loss(&before.training);
-        let was_unfit = evaluate::is_near_chance(&before.training.evaluation)
+        let was_unfit = is_unfit(&before.training.evaluation)
             || after.validation.is_some()
                 && choice::loss(after.main()) < REFIT_GAIN * choice::loss(before.main());
         if !has_learnt || !is_new && !was_unfit {
@@ -206,20 +226,25 @@ impl Setup {
         Ok(Some((fitted, after)))
     }
 
-    /// Whether the classes depend on left and right, as digits and arrows do.
-    fn flips_mislead(&self, model: &tenon_model::Model, standing: &Standing, watch: Watch) -> Result<bool> {
-        if !self.plan.augment.flip || self.plan.epochs == 0 || standing.main().outcomes.is_empty() {
-            return Ok(false);
+    /// Makes `result` speak in the data's terms: with its numbers in their units, and a threshold for each label.
+    fn finish(&self, result: &mut Finetuned, kept: &Standing) -> Result<()> {
+        let Judge { goal, scores, units, .. } = &self.judge;
+        if !units.is_empty() {
+            result.model = Model(result.model.0.with_head_rescaled(units)?);
         }
-        let is_large = |reader: &&Reader| reader.len() >= Some(LOSS_SAMPLES / 2);
-        let (mut reader, plain) = match (self.validation.as_ref().filter(is_large), &standing.validation) {
-            (Some(reader), Some(verdict)) => (reader.clone(), verdict),
-            _ => (self.loss_samples(), &standing.training),
-        };
-        reader.options.augment = Augment { flip: true, crop: false };
-        let mirrored = self.judge.measure(model, &reader, watch)?;
-        Ok(choice::merit(&mirrored) < choice::merit(plain) - FLIP_COST
-            && choice::is_clearly_worse(&mirrored, plain))
+        let Goal::Flags(names) = goal else { return Ok(()) };
+        let mut meaning = Meaning::of(&result.model.0)?;
+        meaning.thresholds.clone_from(&self.judge.thresholds);
+        // A model is too sure of its training samples for those to show where a threshold belongs.
+        if let (Some(Verdict { ranked, .. }), Some(validation)) = (&kept.validation, &mut result.validation) {
+            let chances = ranked
+                .iter()
+                .map(|label| label.iter().map(|&(score, holds)| (scores.chance(score), holds)).collect());
+            meaning.thresholds = chances.map(evaluate::best_threshold).collect();
+            validation.score_labels(names, ranked, &meaning.thresholds, scores);
+        }
+        result.model = Model(meaning.stored_in(&result.model.0));
+        Ok(())
     }
 
     fn with_batch_norm(&self, model: &tenon_model::Model, watch: Watch) -> Result<tenon_model::Model> {
@@ -236,7 +261,8 @@ impl Setup {
         )
     }
 
-    fn train(&self, result: &mut Finetuned, mut choice: Choice, watch: Watch) -> Result<()> {
+    /// Gives the standing of the epoch that is kept, if one is.
+    fn train(&self, result: &mut Finetuned, mut choice: Choice, watch: Watch) -> Result<Option<Standing>> {
         let Plan { epochs, steps, .. } = self.plan;
         let options = TrainerOptions {
             schedule: Some(schedule::rate(steps.saturating_mul(epochs))),
@@ -246,7 +272,7 @@ impl Setup {
         let mut trainer = self.trainer_of(&start, &options)?;
         let shares = self.scales.shares(&result.model.0, self.plan.optimizer)?;
         trainer.share_rate(|name| shares.get(name).copied().unwrap_or(1.0));
-        let reader = self.steps();
+        let (reader, mut kept) = (self.steps(), None);
         for number in 1..=epochs {
             let mut epoch = trainer.epoch(&reader, &self.judge, (number, epochs), watch)?;
             trainer.rest();
@@ -258,6 +284,7 @@ impl Setup {
                 (result.model, result.kept_epoch) = (Model(model), number);
                 (result.loss_after, result.validation) =
                     (choice::loss(&standing.training), epoch.validation.clone());
+                kept = Some(standing);
             }
             result.epochs.push(epoch);
         }
@@ -266,6 +293,6 @@ impl Setup {
                 "every epoch left the model worse, so none is kept; try a lower `--lr`, or `--augment none`",
             ))?;
         }
-        Ok(())
+        Ok(kept)
     }
 }

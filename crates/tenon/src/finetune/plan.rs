@@ -7,7 +7,7 @@ use tenon_data::{Augment, Preprocess};
 use tenon_model::Head;
 
 use super::{OptimizerKind, norms};
-use crate::{CrossEntropy, Loss, Memory};
+use crate::{CrossEntropy, Loss, Memory, Task};
 
 /// With more classes than this, only the largest and the smallest are shown.
 const SHOWN_CLASSES: usize = 24;
@@ -16,8 +16,12 @@ const SHOWN_CLASSES: usize = 24;
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Plan {
-    /// Each class, with its number of training samples.
+    /// What the model learns to say.
+    pub task: Task,
+    /// Each class or label, with the number of training samples that have it.
     pub classes: Vec<(String, usize)>,
+    /// The names of the numbers that it learns.
+    pub targets: Vec<String>,
     /// The number of training samples.
     pub samples: usize,
     /// The number of validation samples.
@@ -53,6 +57,14 @@ pub struct Plan {
     /// The bytes of the frozen layers' results for all samples, if those are computed once and stored.
     pub feature_bytes: usize,
     pub(super) head: HeadPlan,
+    /// How texts are prepared.
+    pub(super) text: Option<String>,
+    /// The standard deviation and the mean of each number, if those are learnt standardised.
+    pub(super) units: Vec<(f64, f64)>,
+    /// How many groups there are to train on and to validate on.
+    pub(super) groups: Option<(usize, usize)>,
+    /// The value of masks that counts for nothing.
+    pub(super) ignored: Option<String>,
     pub(super) frozen_patterns: Vec<String>,
     /// How many batch norms are restored, and how many of the file's own are re-based.
     pub(super) norms: (usize, usize),
@@ -73,6 +85,11 @@ pub(super) enum HeadPlan {
         head: Head,
         classes: usize,
     },
+    /// After the mean over a text's tokens.
+    Added {
+        head: Head,
+        classes: usize,
+    },
 }
 
 impl Plan {
@@ -82,14 +99,20 @@ impl Plan {
             HeadPlan::Missing => None,
             HeadPlan::Kept { .. } => Some("kept"),
             HeadPlan::Replaced { .. } => Some("replaced"),
+            HeadPlan::Added { .. } => Some("added"),
         };
         json!({
+            "task": self.task.to_string(),
+            "targets": self.targets,
+            "groups": self.groups.map(|(train, validation)| json!({"train": train, "validation": validation})),
+            "ignored": self.ignored,
             "samples": self.samples,
             "validation_samples": self.validation_samples,
             "classes": self.classes.iter().map(|(name, _)| name).collect::<Vec<_>>(),
             "counts": self.classes.iter().map(|(_, count)| count).collect::<Vec<_>>(),
             "class_weights": self.class_weights(),
             "preprocess": self.preprocess.map(|preprocess| preprocess.to_string()),
+            "text": self.text,
             "augment": self.augment.to_string(),
             "head": head,
             "batch_norms": {"restored": self.norms.0, "rebased": self.norms.1},
@@ -123,6 +146,7 @@ impl Plan {
             Loss::Mse => "mse",
             Loss::L1 => "l1",
             Loss::Dice => "dice",
+            Loss::CrossEntropyAndDice => "cross_entropy+dice",
         }
     }
 
@@ -141,10 +165,51 @@ impl Plan {
         }
     }
 
+    fn task_row(&self) -> String {
+        let meaning = match self.task {
+            Task::Multilabel => "any number of labels for each sample",
+            Task::Segment => "a class for each position",
+            Task::Regress => "numbers",
+            _ => "one class for each sample",
+        };
+        let ignored = self
+            .ignored
+            .as_ref()
+            .map(|value| format!("; pixels of {value} are ignored (`--ignore` changes it)"));
+        format!("{}: {meaning}{}", self.task, ignored.unwrap_or_default())
+    }
+
+    fn data_row(&self) -> String {
+        let groups = self.groups.map(|(train, validation)| format!("; {train} and {validation} groups"));
+        format!(
+            "{} samples to train on, {} to validate on{}",
+            self.samples,
+            self.validation_samples,
+            groups.unwrap_or_default()
+        )
+    }
+
+    fn target_row(&self) -> Option<String> {
+        let shown =
+            self.targets.iter().enumerate().take(SHOWN_CLASSES).map(|(at, name)| match self.units.get(at) {
+                Some(&(spread, mean)) => {
+                    let decimals = (2.0 - spread.log10().floor()).max(0.0) as usize;
+                    format!("{name} {mean:.decimals$} ± {spread:.decimals$}")
+                }
+                None => name.clone(),
+            });
+        let more = if self.targets.len() > SHOWN_CLASSES { ", …" } else { "" };
+        (!self.targets.is_empty())
+            .then(|| format!("{}: {}{more}", self.targets.len(), shown.collect::<Vec<_>>().join(", ")))
+    }
+
     fn head_row(&self) -> String {
         match &self.head {
             HeadPlan::Missing => "none was found, so the model is trained as it is".into(),
             HeadPlan::Kept { head, .. } => format!("{}: kept, with its {} outputs", head.label, head.classes),
+            HeadPlan::Added { head, classes } => {
+                format!("added: {classes} outputs from a text's {} pooled features", head.inputs)
+            }
             HeadPlan::Replaced { head, classes } => {
                 format!(
                     "{}: replaced, {} → {classes} outputs from {} features",
@@ -172,7 +237,7 @@ impl Plan {
 
 impl fmt::Display for Plan {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { samples, validation_samples, optimizer, lr, epochs, batch_size, steps, .. } = self;
+        let Self { optimizer, lr, epochs, batch_size, steps, .. } = self;
         let megabytes = |bytes: usize| (bytes as f64 / 1e6).ceil();
         let [working, weights, data, features] =
             [self.working_bytes, self.weight_bytes, self.data_bytes, self.feature_bytes].map(megabytes);
@@ -182,16 +247,21 @@ impl fmt::Display for Plan {
         };
         let weighted = if self.class_weights().is_some() {
             ", with the classes weighted to make up for their sizes"
+        } else if !self.units.is_empty() {
+            ", in standard deviations"
         } else {
             ""
         };
         let rows = [
-            ("data", Some(format!("{samples} samples to train on, {validation_samples} to validate on"))),
-            ("classes", self.class_row()),
+            ("task", Some(self.task_row())),
+            ("data", Some(self.data_row())),
+            (if self.task == Task::Multilabel { "labels" } else { "classes" }, self.class_row()),
+            ("targets", self.target_row()),
             (
                 "pictures",
                 self.preprocess.map(|preprocess| format!("{preprocess}; augmented by {}", self.augment)),
             ),
+            ("texts", self.text.clone()),
             ("head", Some(self.head_row())),
             ("weights", Some(format!("{} trained, {frozen}", self.trained))),
             (

@@ -4,7 +4,7 @@
 //! size `w` gives sums of about `w·√n`, which that step can change by `rate·n`. So deep and wide networks need low
 //! rates, and so do layers with small weights, which is what folding batch norm or taking raw pixels leaves.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use tenon_model::{Model, Parameter, Role};
 use tenon_tensor::{DType, Result, Tensor};
@@ -22,12 +22,18 @@ const MAX_STEP: f64 = 0.02;
 const SGD_FACTOR: f64 = 3.0;
 const MAX_SGD_RATE: f64 = 0.01;
 
+/// How many times the rate a decoder gets that has everything to learn, and the head after it.
+const UNTRAINED_SHARE: f64 = 4.0;
+const UNTRAINED_HEAD_SHARE: f64 = 10.0;
+
 /// The batch size that those hold for.
 const USUAL_BATCH: usize = 32;
 
 /// How large the weights of the trained layers are.
 pub(super) struct Scales {
     layers: Vec<String>,
+    /// The shares of those that have never been trained.
+    untrained: HashMap<String, f64>,
     /// The size of the median layer's weights.
     typical: f64,
     /// The sum of the layers' relative changes, at a rate of 1.
@@ -35,8 +41,15 @@ pub(super) struct Scales {
 }
 
 impl Scales {
-    pub(super) fn of(model: &Model, trained: &[Parameter]) -> Result<Self> {
+    /// The `untrained` kernels take more than the full rate whatever their size, and so does a head that follows them.
+    pub(super) fn of(model: &Model, trained: &[Parameter], untrained: HashSet<String>) -> Result<Self> {
         let (head, weights) = (model.head().ok(), model.all_weights()?);
+        let mut untrained: HashMap<_, _> =
+            untrained.into_iter().map(|name| (name, UNTRAINED_SHARE)).collect();
+        if let Some(head) = head.as_ref().filter(|_| !untrained.is_empty()) {
+            let names = [&head.weight].into_iter().chain(&head.bias);
+            untrained.extend(names.map(|name| (name.clone(), UNTRAINED_HEAD_SHARE)));
+        }
         let (mut layers, mut measured) = (Vec::new(), Vec::new());
         for parameter in
             trained.iter().filter(|parameter| matches!(parameter.role, Role::ConvWeight | Role::Weight))
@@ -52,12 +65,12 @@ impl Scales {
                 ),
             };
             measured.push((inputs.sqrt(), size.unwrap_or(inputs.sqrt().recip())));
-            layers.push(parameter.name.clone());
+            layers.extend(Some(parameter.name.clone()).filter(|name| !untrained.contains_key(name)));
         }
         measured.sort_by(|a, b| a.1.total_cmp(&b.1));
         let typical = measured.get(measured.len() / 2).map_or(0.1, |&(_, size)| size);
         let sensitivity = measured.iter().map(|(root, size)| root / size.max(typical)).sum();
-        Ok(Self { layers, typical, sensitivity })
+        Ok(Self { layers, untrained, typical, sensitivity })
     }
 
     /// The peak learning rate.
@@ -74,7 +87,7 @@ impl Scales {
         rounded(rate)
     }
 
-    /// The share of the rate for each layer of `model` whose weights are smaller than the typical ones.
+    /// The share of the rate for each layer of `model` whose weights are untrained, or smaller than the typical ones.
     pub(super) fn shares(&self, model: &Model, kind: OptimizerKind) -> Result<HashMap<String, f64>> {
         // Smaller weights get larger gradients too, and SGD's step grows with those.
         let (weights, power) = (model.all_weights()?, if kind == OptimizerKind::Sgd { 2 } else { 1 });
@@ -82,7 +95,7 @@ impl Scales {
             let size = weights.get(name).map_or(Ok(None), size_of)?.unwrap_or(self.typical);
             Ok((name.clone(), (size / self.typical).min(1.0).powi(power)))
         };
-        self.layers.iter().map(share).collect()
+        self.layers.iter().map(share).chain(self.untrained.clone().into_iter().map(Ok)).collect()
     }
 }
 

@@ -1,29 +1,31 @@
 //! The defaults for how long to train, and the course of the learning rate.
 
 use crate::optim::Schedule;
-
-use tenon_data::Augment;
+use crate::task::Goal;
 
 /// The share of the steps over which the rate rises.
 const WARM_UP: f64 = 0.15;
 
-/// Small datasets take smaller batches, to get more steps.
-pub(super) fn batch_size(samples: usize) -> usize {
+/// Small datasets take smaller batches, to get more steps. So do masks, which say much about each picture.
+pub(super) fn batch_size(samples: usize, goal: &Goal) -> usize {
     match samples {
+        ..2048 if goal.has_masks() => 8,
+        _ if goal.has_masks() => 16,
         ..128 => 8,
         128..512 => 16,
         _ => 32,
     }
 }
 
-/// Enough for about 300 steps.
-pub(super) fn epochs(steps_per_epoch: usize) -> usize {
-    300usize.div_ceil(steps_per_epoch.max(1)).clamp(3, 20)
-}
-
-/// Crops make each epoch harder, which only a long run gains from.
-pub(super) fn augment(epochs: usize) -> Augment {
-    Augment { flip: true, crop: epochs >= 10 }
+/// Enough for about 300 steps, or twice that for masks, whose edges take long to learn. A transformer learns
+/// its texts by heart in a few epochs, and no augmentation holds that off.
+pub(super) fn epochs(steps_per_epoch: usize, goal: &Goal, has_texts: bool) -> usize {
+    let (steps, most) = match () {
+        () if goal.has_masks() => (600usize, 60),
+        () if has_texts => (80, 10),
+        () => (300, 20),
+    };
+    steps.div_ceil(steps_per_epoch.max(1)).clamp(3, most)
 }
 
 /// The course of the rate over so many `steps` in all.

@@ -1,29 +1,24 @@
 //! Everything that is decided before the first weight changes.
 
 use tenon_cpu::Headroom;
-use tenon_data::{Augment, Broken, Dataset};
+use tenon_data::{Augment, Broken};
 use tenon_model::{Model, Parameter};
-use tenon_tensor::{Result, Tensor, bail};
+use tenon_tensor::{Result, Tensor};
 
 use super::features::Features;
+use super::matched::Matched;
 use super::norms::{self, Norms};
-use super::plan::{HeadPlan, Plan};
+use super::plan::Plan;
 use super::rate::Scales;
-use super::{FinetuneOptions, schedule, targets};
+use super::{FinetuneOptions, augment, schedule};
 use crate::data::{Samples, Source};
 use crate::device::compute;
 use crate::evaluate::{self, Judge};
 use crate::event::{Event, Watch};
 use crate::intake::{Intake, Reader, cycled};
-use crate::task::{Census, Scores, Task};
+use crate::task::Goal;
 use crate::trainer::select::Selection;
-use crate::{Feeds, Loss, Memory, Trainer, TrainerOptions};
-
-const VAL_SPLIT: f64 = 0.1;
-const MAX_VALIDATION_SAMPLES: f64 = 5000.0;
-
-/// With fewer samples than this for each class, all are needed for training.
-const MIN_SAMPLES_TO_SPLIT: usize = 10;
+use crate::{Feeds, Memory, Trainer, TrainerOptions};
 
 /// A batch larger than this is planned for on zeros, which take no memory until the plan is known to fit.
 const MAX_PLANNING_BYTES: usize = 256 << 20;
@@ -55,70 +50,6 @@ pub(super) struct Setup {
     pub(super) skipped: Vec<Broken>,
 }
 
-/// A model and its data, fitted to each other.
-struct Matched {
-    intake: Intake,
-    task: Task,
-    head: HeadPlan,
-    train: Samples,
-    validation: Option<Samples>,
-    census: Option<Census>,
-    skipped: Vec<Broken>,
-}
-
-impl Matched {
-    fn new(model: &Model, source: &Source, options: &FinetuneOptions, watch: Watch) -> Result<Self> {
-        refuse_quantised(model)?;
-        let (mut train, mut validation) = source.for_training()?;
-        let mut intake = Intake::new(&model.untie()?, &train, &options.image, watch)?;
-        if let Memory::Bytes(_) = options.memory {
-            // The plan decides how much room there is for decoded pictures.
-            for samples in [&mut train].into_iter().chain(&mut validation) {
-                *samples = samples
-                    .dataset()
-                    .map_or(samples.clone(), |own| Samples::Dataset(own.with_cache_bytes(0)));
-            }
-        }
-        let mut skipped = train.verify(&intake, watch)?;
-        if let Some(validation) = &mut validation {
-            skipped.extend(validation.verify(&intake, watch)?);
-        }
-        let scores = Scores::of(&intake, None)?;
-        let (mut task, census) = Task::of(&intake, &train, &scores, options.loss.as_ref(), watch)?;
-        let head;
-        (intake.model, head) = targets::fit_outputs(&intake.model, &scores, &mut task, &train, options.seed)?;
-        intake.model = intake.described(&task);
-        if let Task::Classes(names, _) = &task {
-            train = train.with_classes(names)?;
-            validation = validation.map(|samples| samples.with_classes(names)).transpose()?;
-        }
-        let (train, validation) = split(train, validation, options, watch)?;
-        Ok(Self { intake, task, head, train, validation, census, skipped })
-    }
-
-    /// The number of training samples, the batch size, and the steps in an epoch.
-    fn sizes(&self, options: &FinetuneOptions, watch: Watch) -> Result<(usize, usize, usize)> {
-        if let (None, Some(Census { samples, batches, .. })) = (self.train.dataset(), &self.census) {
-            return Ok((*samples, samples.div_ceil(*batches), *batches));
-        }
-        let samples = self.train.dataset().map_or(1, Dataset::len);
-        let batch_size = batch_size(&self.intake, samples, options, watch)?;
-        Ok((samples, batch_size, (samples / batch_size).max(1)))
-    }
-
-    fn judge(&self, classes: &[(String, usize)], options: &FinetuneOptions) -> Result<Judge> {
-        let (scores, task) = (Scores::of(&self.intake, None)?, self.task.clone());
-        // The task's own cross-entropy knows which target to ignore.
-        let given = options
-            .loss
-            .clone()
-            .filter(|loss| *loss != Loss::default() || !matches!(task, Task::Positions { .. }));
-        let counts: Vec<_> = classes.iter().map(|&(_, count)| count).collect();
-        let loss = targets::balanced(given.unwrap_or_else(|| task.loss(&scores)), &counts);
-        Ok(Judge { task, scores, loss: Some(loss), compute: compute!(options) })
-    }
-}
-
 impl Setup {
     pub(super) fn new(
         model: &Model,
@@ -126,11 +57,9 @@ impl Setup {
         options: &FinetuneOptions,
         watch: Watch,
     ) -> Result<Self> {
-        let matched = Matched::new(model, source, options, watch)?;
-        let classes = class_counts(&matched.task, &matched.train);
-        let (judge, (samples, batch_size, steps)) =
-            (matched.judge(&classes, options)?, matched.sizes(options, watch)?);
-        let Matched { intake, head, train, validation, skipped, .. } = matched;
+        let mut matched = Matched::new(model, source, options, watch)?;
+        let (classes, mut judge) = (matched.classes(), matched.judge(options)?);
+        let (samples, batch_size, steps) = matched.sizes(options, watch)?;
         let mut trainer = TrainerOptions {
             loss: judge.loss.clone().unwrap_or_default(),
             class_axis: Some(judge.scores.class_axis),
@@ -142,29 +71,57 @@ impl Setup {
             device: options.device,
             ..TrainerOptions::default()
         };
-        let selection = Selection::new(&intake.model, &trainer)?;
-        let norms =
-            if trainer.freeze_statistics { Norms::default() } else { Norms::choose(&intake, &selection)? };
-        let scales = Scales::of(&intake.model, &selection.trained)?;
-        let lr = options
-            .lr
-            .unwrap_or_else(|| scales.rate(options.optimizer, !norms.names().is_empty(), batch_size));
+        let selection = Selection::new(&matched.intake.model, &trainer)?;
+        if !matched
+            .intake
+            .model
+            .head()
+            .is_ok_and(|head| selection.frozen.iter().any(|frozen| frozen.name == head.weight))
+        {
+            matched.standardise(&mut judge, watch)?;
+        }
+        let Matched { intake, head, train, validation, skipped, .. } = matched;
+        // Rescaling may have given the head a bias.
+        let selection =
+            if judge.units.is_empty() { selection } else { Selection::new(&intake.model, &trainer)? };
+        let untrained = norms::untrained(&intake.model, &judge.goal);
+        if let Some(frozen) =
+            selection.frozen.iter().find(|frozen| untrained.values().any(|kernel| *kernel == frozen.name))
+        {
+            watch(Event::Warning(&format!(
+                "`{}` has never been trained, but is frozen; name only the pretrained layers in `--freeze`",
+                frozen.name
+            )))?;
+        }
+        let norms = match trainer.freeze_statistics {
+            true => Norms::default(),
+            false => Norms::choose(&intake, &selection, &untrained)?,
+        };
+        let scales = Scales::of(&intake.model, &selection.trained, untrained.into_values().collect())?;
+        let lr = options.lr.unwrap_or_else(|| scales.rate(options.optimizer, norms.are_live, batch_size));
         trainer.optimizer = options.optimizer.at(lr);
         let count = |parameters: &[Parameter]| {
             parameters.iter().map(|parameter| parameter.shape.iter().product::<usize>()).sum()
         };
         let trained: usize = count(&selection.trained);
-        let epochs = options.epochs.unwrap_or_else(|| schedule::epochs(steps));
-        let augment = intake.preprocess.map(|_| options.augment.unwrap_or(schedule::augment(epochs)));
+        let epochs =
+            options.epochs.unwrap_or_else(|| schedule::epochs(steps, &judge.goal, intake.text.is_some()));
+        let groups = |samples: &Samples| samples.dataset()?.groups();
         let plan = Plan {
+            task: judge.goal.task(),
             classes,
+            targets: if let Goal::Values(names) = &judge.goal { names.clone() } else { Vec::new() },
+            units: judge.units.clone(),
+            groups: groups(&train).map(|count| (count, validation.as_ref().and_then(groups).unwrap_or(0))),
+            ignored: train.dataset().and_then(|masks| masks.legend()?.ignored()),
             samples,
             validation_samples: validation
                 .as_ref()
                 .and_then(Samples::dataset)
                 .map_or(0, |dataset| dataset.len()),
             preprocess: intake.preprocess,
-            augment: augment.unwrap_or_default(),
+            text: intake.text.as_ref().map(ToString::to_string),
+            augment: augment::choose(options.augment, &train, &judge.goal, epochs, watch)?,
             loss: trainer.loss.clone(),
             optimizer: options.optimizer,
             lr,
@@ -216,7 +173,8 @@ impl Setup {
             if let Memory::Bytes(size) = self.plan.memory { Some(size.saturating_sub(step)) } else { None };
         let free = Headroom::now().map(|left| left.bytes.saturating_sub(step) / 2);
         let room = allowed.into_iter().chain(free).fold(MAX_FEATURE_BYTES, usize::min);
-        if self.plan.epochs > 0 && self.plan.augment == Augment::default() && self.train.dataset().is_some() {
+        let can_store = self.train.dataset().is_some() && !self.judge.goal.has_masks();
+        if self.plan.epochs > 0 && self.plan.augment == Augment::default() && can_store {
             let features = Features::find(&self.intake, selection)?;
             let bytes = features.bytes().saturating_mul(samples + validation_samples);
             if (1..=room).contains(&bytes) {
@@ -295,57 +253,4 @@ impl Setup {
             (footprint.working, footprint.weights, footprint.data);
         Ok(())
     }
-}
-
-fn refuse_quantised(model: &Model) -> Result<()> {
-    let Some(node) = model.quantized_node() else { return Ok(()) };
-    bail!(Unsupported, "the model is quantised, as {} shows, and integer weights can't be fine-tuned", node.label();
-        "fine-tune the float model that it came from, and quantise the result");
-}
-
-fn split(
-    train: Samples,
-    validation: Option<Samples>,
-    options: &FinetuneOptions,
-    watch: Watch,
-) -> Result<(Samples, Option<Samples>)> {
-    let Some(dataset) = train.dataset().filter(|_| validation.is_none()) else {
-        if options.val_split.is_some_and(|share| share > 0.0) {
-            let reason =
-                if validation.is_some() { "has its own validation part" } else { "comes as batches" };
-            watch(Event::Warning(&format!("the validation split is ignored, because the data {reason}")))?;
-        }
-        return Ok((train, validation));
-    };
-    let classes = dataset.counts().iter().filter(|&&count| count > 0).count();
-    let is_tiny = dataset.len() < MIN_SAMPLES_TO_SPLIT * classes.max(2);
-    if is_tiny && options.val_split.is_none() {
-        watch(Event::Note(
-            "there are too few samples to hold some out for validation (`--val-split` does so anyway)",
-        ))?;
-        return Ok((train, None));
-    }
-    let usual = VAL_SPLIT.min(MAX_VALIDATION_SAMPLES / dataset.len() as f64);
-    let (rest, held_out) = dataset.split(options.val_split.unwrap_or(usual), options.seed)?;
-    Ok((Samples::Dataset(rest), (!held_out.is_empty()).then_some(Samples::Dataset(held_out))))
-}
-
-fn class_counts(task: &Task, train: &Samples) -> Vec<(String, usize)> {
-    let Task::Classes(names, counted) = task else { return Vec::new() };
-    let own = train.dataset().map(|dataset| dataset.counts()).filter(|counts| !counts.is_empty());
-    names
-        .iter()
-        .cloned()
-        .zip(own.unwrap_or_else(|| counted.clone()).into_iter().chain(std::iter::repeat(0)))
-        .collect()
-}
-
-fn batch_size(intake: &Intake, samples: usize, options: &FinetuneOptions, watch: Watch) -> Result<usize> {
-    let Some(fixed) = intake.fixed_batch else {
-        return Ok(options.batch_size.unwrap_or_else(|| schedule::batch_size(samples)).min(samples));
-    };
-    if options.batch_size != Some(fixed) {
-        watch(Event::Warning(&format!("the model's batch size can't be freed, so it stays at {fixed}")))?;
-    }
-    Ok(fixed)
 }

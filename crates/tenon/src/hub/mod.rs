@@ -8,7 +8,7 @@ mod download;
 
 use std::path::PathBuf;
 
-use tenon_tensor::{Error, ErrorKind, Result, ensure, error};
+use tenon_tensor::{Error, ErrorKind, Result, bail, ensure, error};
 
 use self::cache::Cache;
 
@@ -26,6 +26,15 @@ impl Repository {
         ensure!(name.split('/').all(is_word) && !name.contains("--"), Input, "`{name}` can't be a repository's name";
             "write OWNER/REPO, as in the address of its page");
         Ok(Self { name: name.into(), cache: Cache::new(name)? })
+    }
+
+    /// The repository and the file in `OWNER/REPO/FILE`.
+    pub(crate) fn holding(address: &str) -> Result<(Self, &str)> {
+        let [owner, name, file] = address.trim_start_matches('/').splitn(3, '/').collect::<Vec<_>>()[..]
+        else {
+            bail!(Input, "this names no file"; "write hf:OWNER/REPO/FILE, as in hf:Xenova/all-MiniLM-L6-v2/onnx/model.onnx")
+        };
+        Ok((Self::new(&format!("{owner}/{name}"))?, file))
     }
 
     /// The path of a file's latest version, and its commit. Where the hub fails, the cached version serves.

@@ -5,8 +5,9 @@ mod pictures;
 mod reader;
 mod size;
 
-use tenon_data::metadata::{CLASSES, encode_classes};
-use tenon_data::{Preprocess, take_rows};
+use std::sync::Arc;
+
+use tenon_data::{Dataset, Preprocess, Task, TextFormat, take_rows};
 use tenon_lower::Lowerer;
 use tenon_model::{Dim, Model, ValueType};
 use tenon_tensor::{Data, Result, Tensor, TensorType, bail, error};
@@ -18,7 +19,8 @@ use crate::event::Watch;
 use crate::feeds::{self, NamedFeeds, quoted};
 use crate::loss::is_alike;
 use crate::survey::{self, Survey};
-use crate::task::Task;
+use crate::task::{Goal, Meaning, detector};
+use crate::tokens::TextModel;
 
 /// A batch size to try a model at. One or two can pass by luck.
 const TRIAL_BATCH: usize = 3;
@@ -28,6 +30,7 @@ const TRIAL_BATCH: usize = 3;
 pub(crate) struct Intake {
     pub(crate) model: Model,
     pub(crate) preprocess: Option<Preprocess>,
+    pub(crate) text: Option<Arc<TextFormat>>,
     /// The only batch size that it takes, if it could not be freed.
     pub(crate) fixed_batch: Option<usize>,
     /// Feeds that it takes.
@@ -66,12 +69,24 @@ impl Intake {
         image: &ImageOptions,
         watch: Watch,
     ) -> Result<Self> {
-        if samples.dataset().is_some_and(|dataset| dataset.has_pictures()) {
-            return Ok(Self { outputs, ..Self::for_pictures(model, image, true, watch)? });
+        if let Some(dataset) = samples.dataset().filter(|dataset| dataset.has_pictures()) {
+            let has_masks = dataset.task() == Some(Task::Segment);
+            let image = if has_masks { &image.for_masks(model, dataset, watch)? } else { image };
+            let intake = Self::for_pictures(model, image, !has_masks, watch);
+            // A detector's first output may be a count, which passes for a row of scores.
+            if outputs.is_empty() && (has_masks || intake.is_err() || model.outputs().len() > 1) {
+                detector::refuse(model)?;
+            }
+            return Ok(Self { outputs, ..intake? });
         }
         Lowerer::new(model.clone()).check_supported()?;
         if *image != ImageOptions::default() {
-            watch(crate::Event::Warning("the image options are ignored, because the data holds arrays"))?;
+            watch(crate::Event::Warning(
+                "the image options are ignored, because the data holds no pictures",
+            ))?;
+        }
+        if samples.dataset().is_some_and(Dataset::has_texts) {
+            return Ok(Self { outputs, ..Self::for_texts(model, watch)? });
         }
         let bare = Self { outputs, ..Self::bare(model) };
         let first = Reader::new(&bare, samples, TRIAL_BATCH).first()?;
@@ -88,7 +103,15 @@ impl Intake {
     /// The model as it is, for feeds that already fit it.
     pub(crate) fn bare(model: &Model) -> Self {
         let (example, outputs) = Default::default();
-        Self { model: model.clone(), preprocess: None, fixed_batch: None, example, outputs, scored: 0 }
+        Self {
+            model: model.clone(),
+            preprocess: None,
+            text: None,
+            fixed_batch: None,
+            example,
+            outputs,
+            scored: 0,
+        }
     }
 
     /// With `is_classifier`, a size is refused unless it gives one row of scores for each picture.
@@ -102,6 +125,12 @@ impl Intake {
         let (model, preprocess) = pictures::resolve(model, image, is_classifier, watch)?;
         let example = blank_pictures(&model, &preprocess, 1)?;
         Self { preprocess: Some(preprocess), example, ..Self::bare(&model) }.freed()
+    }
+
+    /// The model then stores its tokenizer.
+    pub(crate) fn for_texts(model: &Model, watch: Watch) -> Result<Self> {
+        let TextModel { model, format, example } = TextModel::of(model, watch)?;
+        Self { text: Some(format.into()), example, ..Self::bare(&model) }.freed()
     }
 
     fn freed(mut self) -> Result<Self> {
@@ -125,14 +154,10 @@ impl Intake {
         Ok((name.clone(), ty.clone()))
     }
 
-    /// The model, with the preprocessing and the classes of `task` in its metadata.
-    pub(crate) fn described(&self, task: &Task) -> Model {
-        let classes = if let Task::Classes(names, _) = task {
-            Some((CLASSES.into(), encode_classes(names)))
-        } else {
-            None
-        };
-        self.model.with_metadata(self.preprocess.iter().flat_map(Preprocess::to_metadata).chain(classes))
+    /// The model, with the preprocessing in its metadata, and with what its output means if that is known.
+    pub(crate) fn described(&self, goal: Option<&Goal>) -> Model {
+        let model = self.model.with_metadata(self.preprocess.iter().flat_map(Preprocess::to_metadata));
+        goal.map_or_else(|| model.clone(), |goal| Meaning::for_goal(goal, &model).stored_in(&model))
     }
 
     /// A smaller batch, filled up to the fixed size with repeats of its samples.

@@ -1,12 +1,17 @@
 //! How pictures become a model's input: by the options, else by its metadata, else by a guess.
 
-use tenon_data::{Layout, Normalization, Preprocess, Preset, Resize};
+use tenon_data::{Dataset, Layout, Normalization, Preprocess, Preset, Resize};
 use tenon_model::{Dim, Model, ValueType};
 use tenon_tensor::{DType, Result, bail, ensure, error};
 
 use super::{guess, size};
 use crate::event::{Event, Watch};
 use crate::feeds::quoted;
+use crate::task::Meaning;
+
+/// Unless a size is named, masks are brought down to this longer side, and to a multiple of what encoders divide by.
+const MAX_MASK_SIDE: usize = 320;
+const STRIDE: usize = 32;
 
 /// How pictures are prepared. What is given overrides the model's metadata; with neither, Tenon guesses from
 /// the model, and says what it assumes.
@@ -35,6 +40,29 @@ impl ImageOptions {
         mut watch: impl FnMut(Event<'_>) -> Result<()>,
     ) -> Result<Preprocess> {
         resolve(&model.0, self, false, &mut watch).map(|(_, preprocess)| preprocess)
+    }
+
+    /// For a model that has yet to learn masks: all of each picture, at about the masks' own size if it takes that.
+    pub(super) fn for_masks(&self, model: &Model, data: &Dataset, watch: Watch) -> Result<Self> {
+        if Meaning::of(model)?.legend.is_some() {
+            return Ok(self.clone());
+        }
+        let whole = Self { resize: self.resize.or(Some(Resize::Stretch)), ..self.clone() };
+        let is_free = Geometry::of(model, None).is_ok_and(|own| own.height.or(own.width).is_none());
+        let Some((height, width)) = data.mask_size().filter(|_| is_free && self.size.is_none()) else {
+            return Ok(whole);
+        };
+        let scale = (MAX_MASK_SIDE as f64 / height.max(width) as f64).min(1.0);
+        let [height, width] = [height, width]
+            .map(|side| ((side as f64 * scale / STRIDE as f64).round() as usize).max(1) * STRIDE);
+        let sized = Self { size: Some((height, width)), ..whole.clone() };
+        if resolve(model, &sized, false, &mut |_| Ok(())).is_err() {
+            return Ok(whole);
+        }
+        watch(Event::Note(&format!(
+            "going by the masks, pictures are taken at {height}x{width} (`--size` changes it)"
+        )))?;
+        Ok(sized)
     }
 
     fn normalization(&self) -> Result<Option<Normalization>> {

@@ -16,6 +16,8 @@ pub(crate) struct Step {
     pub(crate) targets: Tensor,
     /// Those of every output that has a loss.
     pub(crate) all_targets: Vec<Tensor>,
+    /// Each sample's position in the dataset; none for the caller's own batches.
+    pub(crate) indices: Vec<usize>,
 }
 
 impl Step {
@@ -111,7 +113,11 @@ impl Reader {
     fn start(self, epoch: u64) -> Result<NextStep> {
         Ok(match self.samples.clone() {
             Samples::Dataset(dataset) => {
-                let mut batches = Loader::new(dataset, self.options)?.epoch(epoch)?;
+                let loader = match &self.intake.text {
+                    Some(format) => Loader::for_texts(dataset, self.options, format.clone(), true)?,
+                    None => Loader::new(dataset, self.options)?,
+                };
+                let mut batches = loader.epoch(epoch)?;
                 Box::new(move || {
                     let step = batches.next().transpose()?.map(|batch| self.step_of(batch));
                     Ok((step.transpose()?, batches.take_skipped()))
@@ -143,7 +149,7 @@ impl Reader {
             true => batch.targets.into(),
             false => named.into_iter().filter_map(|(name, array)| Some((name?, array))).collect(),
         };
-        self.step(feeds_of(&self.intake.model, inputs)?, &targets)
+        Ok(Step { indices: batch.indices, ..self.step(feeds_of(&self.intake.model, inputs)?, &targets)? })
     }
 
     fn step(&self, feeds: NamedFeeds, targets: &Targets) -> Result<Step> {
@@ -152,7 +158,8 @@ impl Reader {
         let all_targets =
             targets.complete(model, if outputs.is_empty() { first.as_slice() } else { outputs })?;
         ensure!(!all_targets.iter().any(Tensor::is_empty), Input, "a batch is empty"; "give at least one sample in each");
-        Ok(Step { feeds: self.intake.padded(&feeds)?, targets: all_targets[*scored].clone(), all_targets })
+        let (feeds, targets) = (self.intake.padded(&feeds)?, all_targets[*scored].clone());
+        Ok(Step { feeds, targets, all_targets, indices: Vec::new() })
     }
 }
 

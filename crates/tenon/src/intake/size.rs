@@ -74,7 +74,7 @@ impl Sizer<'_> {
         ensure!(
             before.map_or(!self.is_classifier || is_a_row_each(&output), |before| before == output),
             Shape, "its output for a batch of {batch} is {output}, which is not one row of scores for each picture";
-            "class folders need a classifier; give other targets as arrays, in an .npz file"
+            "classes, tags and numbers need a classifier; a model that gives a map needs images/ and masks/"
         );
         if !is_own_size {
             model.graph().nodes.iter().try_for_each(|node| check_pool(node, &survey))?;

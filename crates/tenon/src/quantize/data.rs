@@ -3,13 +3,15 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use tenon_data::{Dataset, Splits, list_pictures, read_npy, read_npz, take_rows};
+use tenon_data::{
+    DataOptions, Dataset, Splits, holds_masks, list_pictures, read_bare_texts, read_npy, read_npz, take_rows,
+};
 use tenon_model::ValueType;
-use tenon_tensor::{DType, Result, Tensor, ensure};
+use tenon_tensor::{DType, ErrorKind, Result, Tensor, ensure};
 
 use crate::data::Source;
 use crate::feeds::{self, NamedFeeds};
-use crate::{Feeds, Model};
+use crate::{Event, Feeds, Model};
 
 /// Arrays that fit a model as they are count as one batch, up to so many rows.
 const MAX_BATCH: usize = 64;
@@ -29,16 +31,32 @@ enum Contents {
 }
 
 impl CalibrationData {
-    /// Whatever [`Source::open`] finds at `path`; or a folder of pictures, an `.npy`, or an `.npz` without `y`.
+    /// Whatever [`Source::open`] finds at `path`; or a folder of pictures, a file of texts, an `.npy`, or an `.npz` without `y`.
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
-        let path = path.as_ref();
+        Self::or_unlabelled(path.as_ref(), Source::open(&path))
+    }
+
+    /// The same, with any targets read as [`Source::open_for`] reads them.
+    pub fn open_for(
+        model: &Model,
+        path: impl AsRef<Path>,
+        options: &DataOptions,
+        watch: impl FnMut(Event<'_>) -> Result<()>,
+    ) -> Result<Self> {
+        Self::or_unlabelled(path.as_ref(), Source::open_for(model, &path, options, watch))
+    }
+
+    /// What was `opened` at `path` or, if that has no targets, the inputs there.
+    fn or_unlabelled(path: &Path, opened: Result<Source>) -> Result<Self> {
         let has_extension =
             |wanted| path.is_file() && path.extension().is_some_and(|own| own.eq_ignore_ascii_case(wanted));
         if has_extension("npy") {
             return Ok(Self::from_arrays([("x".into(), read_npy(path)?)]));
         }
-        let error = match Source::open(path) {
+        let error = match opened {
             Ok(source) => return Ok(source.into()),
+            // Masks that are at fault must not pass for pictures.
+            Err(error) if error.kind() == ErrorKind::Interrupted || holds_masks(path) => return Err(error),
             Err(error) => error,
         };
         if has_extension("npz") {
@@ -48,6 +66,10 @@ impl CalibrationData {
             } else {
                 Ok(Self::from_arrays(arrays))
             };
+        }
+        let is_table = ["csv", "tsv", "txt"].into_iter().any(has_extension);
+        if is_table && let Ok(texts) = read_bare_texts(path) {
+            return Ok(Self(Contents::Unlabelled(Dataset::unlabelled_texts(texts)?.into())));
         }
         let pictures = if path.is_dir() { list_pictures(path)? } else { Vec::new() };
         if pictures.is_empty() {

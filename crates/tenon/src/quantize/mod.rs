@@ -198,8 +198,8 @@ impl Setup {
         let is_wanted = self.options.report || self.options.needs_labels();
         let Some((judge, reader)) = self.exam.as_ref().filter(|_| is_wanted) else { return Ok(None) };
         let before = judge.measure(&self.intake.model, reader, watch)?.evaluation;
-        ensure!(before.accuracy.is_some() || self.options.max_drop.is_none(), Input,
-            "`--max-drop` counts points of top-1, but the targets are not classes"; "name layers with `--keep-float` instead");
+        ensure!(before.score().is_some() || self.options.max_drop.is_none(), Input,
+            "`--max-drop` counts points of top-1, mean AUROC or mean IoU, but the targets are not classes"; "name layers with `--keep-float` instead");
         if evaluate::is_near_chance(&before) {
             let advice = evaluate::better_preprocessing(judge, &self.intake, reader, watch)?;
             let usual = "the float model scores near chance; check that this is the kind of data that it was made for";
@@ -271,9 +271,10 @@ fn warning(result: &Quantized, typical_ratio: Option<f64>, options: &QuantizeOpt
     if result.layers.iter().all(|layer| layer.float_reason.is_some()) {
         return Some("nothing was quantised, so the model is as it was".into());
     }
-    match (result.top1_drop(), result.signal_to_noise) {
+    match (result.points_lost(), result.signal_to_noise) {
         (Some(drop), _) if drop > WORRYING_DROP && options.max_drop.is_none() => {
-            Some(format!("top-1 fell by {drop:.1} points; `--max-drop` or `--epochs` can win them back"))
+            let (score, _) = result.before.as_ref()?.score()?;
+            Some(format!("{score} fell by {drop:.1} points; `--max-drop` or `--epochs` can win them back"))
         }
         (_, Some(ratio)) if ratio < WORRYING_RATIO && !options.needs_labels() => Some(format!(
             "the quantised model's scores are only {ratio:.1} dB above their noise; check the data, or name the \

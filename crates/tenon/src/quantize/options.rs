@@ -17,7 +17,7 @@ pub struct QuantizeOptions {
     pub samples: Option<usize>,
     /// How an activation's range is chosen.
     pub calibration: Calibration,
-    /// Layers go back to float until top-1 falls by no more than so many percentage points.
+    /// Layers go back to float until top-1, or the mean AUROC or IoU, falls by no more than so many percentage points.
     pub max_drop: Option<f64>,
     /// How many epochs to fine-tune through the quantisers.
     pub epochs: usize,

@@ -77,8 +77,8 @@ impl QuantizedLayer {
 }
 
 impl Quantized {
-    /// By how many percentage points top-1 fell.
-    pub fn top1_drop(&self) -> Option<f64> {
+    /// By how many percentage points top-1 fell; for labels, the mean AUROC, and for masks, the mean IoU.
+    pub fn points_lost(&self) -> Option<f64> {
         points_lost(self.before.as_ref()?, self.after.as_ref()?)
     }
 
@@ -91,7 +91,7 @@ impl Quantized {
             "samples": self.samples,
             "before": self.before.as_ref().map(Evaluation::headline),
             "after": self.after.as_ref().map(Evaluation::headline),
-            "drop": self.top1_drop(),
+            "drop": self.points_lost(),
             "signal_to_noise": self.signal_to_noise,
             "layers": self.layers.iter().map(QuantizedLayer::to_json).collect::<Value>(),
             "epochs": self.epochs.iter().map(Epoch::to_json).collect::<Value>(),
@@ -153,11 +153,13 @@ impl Quantized {
         }
         if let (Some(before), Some(after)) = (&self.before, &self.after) {
             let samples = counted(after.samples, "sample");
-            if let Some((before, after)) = top1(before).zip(top1(after)) {
-                table.row(["Top-1", &format!("{before:.2}% before, {after:.2}% after, on {samples}")]);
+            if let Some(((score, before), (_, after))) = before.score().zip(after.score()) {
+                let (title, before, after) =
+                    (score[..1].to_uppercase() + &score[1..], 100.0 * before, 100.0 * after);
+                table.row([&title, &format!("{before:.2}% before, {after:.2}% after, on {samples}")]);
             }
             if let Some((before, after)) = before.mae.zip(after.mae) {
-                table.row(["Mean error", &format!("{before:.4} before, {after:.4} after, on {samples}")]);
+                table.row(["MAE", &format!("{before:.4} before, {after:.4} after, on {samples}")]);
             }
         }
         table
@@ -172,12 +174,7 @@ impl fmt::Display for Quantized {
     }
 }
 
-/// In percent.
-fn top1(evaluation: &Evaluation) -> Option<f64> {
-    evaluation.accuracy.as_ref().map(|accuracy| 100.0 * accuracy.top1)
-}
-
 /// Rounded, so that a drop of exactly what is allowed is not taken for more.
 pub(super) fn points_lost(before: &Evaluation, after: &Evaluation) -> Option<f64> {
-    Some(((top1(before)? - top1(after)?) * 1e9).round() / 1e9)
+    Some(((before.score()?.1 - after.score()?.1) * 1e11).round() / 1e9)
 }

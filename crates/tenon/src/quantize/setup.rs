@@ -12,7 +12,7 @@ use crate::event::{Event, Watch};
 use crate::feeds;
 use crate::intake::{Intake, Reader, declared_batch, with_rows};
 use crate::survey::Survey;
-use crate::task::{Task, numbered};
+use crate::task::{Goal, Meaning};
 
 const SAMPLES: usize = 500;
 
@@ -63,7 +63,11 @@ impl Setup {
         let ports = if is_resized { intake.model.clone() } else { model.0.clone() };
         let mut setup = Self { intake, source, samples, exam: None, options: options.clone(), ports };
         match is_labelled.then(|| setup.examine(&setup.source.for_evaluation()?, MAX_MEASURED, watch)) {
-            Some(Err(error)) if options.needs_labels() || error.kind() == ErrorKind::Interrupted => {
+            Some(Err(error))
+                if options.needs_labels()
+                    || setup.source.task().is_some()
+                    || error.kind() == ErrorKind::Interrupted =>
+            {
                 return Err(error);
             }
             Some(Err(error)) => {
@@ -71,11 +75,12 @@ impl Setup {
             }
             exam => setup.exam = exam.transpose()?,
         }
-        // Numbers that only stand for positions are no class names.
-        let has_names =
-            |task: &&Task| matches!(task, Task::Classes(names, _) if *names != numbered(names.len()));
-        let task = setup.exam.as_ref().map(|(judge, _)| &judge.task).filter(has_names);
-        setup.intake.model = setup.intake.described(task.unwrap_or(&Task::Flags));
+        let (own, named) = (Meaning::of(&model.0)?, setup.source.task());
+        // Numbers that only stand for positions are no names.
+        let is_news =
+            |goal: &&Goal| own.names.is_none() && goal.has_names() || named.is_some() && named != own.task;
+        let goal = setup.exam.as_ref().map(|(judge, _)| &judge.goal).filter(is_news);
+        setup.intake.model = setup.intake.described(goal);
         Ok(setup)
     }
 
@@ -86,8 +91,8 @@ impl Setup {
             device: self.options.device,
             ..EvaluateOptions::default()
         };
-        let (judge, reader) = evaluate::prepare(&self.intake, samples, &options, watch)?;
-        if let (true, Task::Classes(..)) = (judge.scores.positions() > 1, &judge.task) {
+        let (judge, reader) = evaluate::prepare(&self.intake, samples, self.source.task(), &options, watch)?;
+        if let (true, Goal::Classes(..)) = (judge.scores.positions() > 1, &judge.goal) {
             bail!(Input, "the output `{}` is not one row of scores for each sample", judge.scores.name; "class labels need a classifier");
         }
         let is_long = reader.len() > Some(count);

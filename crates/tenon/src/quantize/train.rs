@@ -42,7 +42,7 @@ pub(super) fn train(
     // What was assumed about the classes has been said already.
     let mut quiet = |event: Event<'_>| if let Event::Note(_) = event { Ok(()) } else { watch(event) };
     let (judge, all) = setup.examine(&train, usize::MAX, &mut quiet)?;
-    let judge = Judge { loss: Some(judge.task.loss(&judge.scores)), ..judge };
+    let judge = Judge { loss: Some(judge.goal.loss(&judge.scores)), ..judge };
     let exam = match &validation {
         Some(validation) => setup.examine(validation, usize::MAX, &mut quiet)?.1,
         None => all.evenly(STAND_IN_SAMPLES, options.seed),
@@ -89,7 +89,7 @@ fn batches(all: &Reader, seed: u64) -> Reader {
     reader
 }
 
-/// Higher is better: top-1, and among equals the lower loss.
+/// Higher is better: the task's score, and among equals the lower loss.
 fn merit(evaluation: &Evaluation) -> (f64, f64) {
-    (evaluation.accuracy.as_ref().map_or(0.0, |accuracy| accuracy.top1), -evaluation.loss.unwrap_or(0.0))
+    (evaluation.score().map_or(0.0, |(_, score)| score), -evaluation.loss.unwrap_or(0.0))
 }

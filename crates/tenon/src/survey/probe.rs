@@ -277,7 +277,8 @@ fn role(dims: &[Dim], axis: usize) -> Role {
     let says =
         |axis: usize, word: &str| name_of(&dims[axis]).is_some_and(|name| name.to_lowercase().contains(word));
     let has_named_batch = (0..dims.len()).any(|axis| says(axis, "batch"));
-    let is_channels_last = matches!(dims.last(), Some(Dim::Fixed(..=4)));
+    let is_channels_last =
+        matches!(dims.last(), Some(Dim::Fixed(..=4))) || dims.len() == 4 && says(3, "channel");
     // A recurrent state is `[layers, batch, features]`.
     let is_state = matches!(dims, [Dim::Fixed(2..), _, Dim::Fixed(_)]);
     match axis {
@@ -287,6 +288,7 @@ fn role(dims: &[Dim], axis: usize) -> Role {
         0 if !has_named_batch => Role::Batch,
         1 if is_state && !has_named_batch => Role::Batch,
         1 if dims.len() >= 4 && !is_channels_last => Role::Channels,
+        3 if dims.len() == 4 && is_channels_last => Role::Channels,
         _ if dims.len() == 4 => Role::Side,
         _ => Role::Length,
     }

@@ -30,7 +30,7 @@ impl Exam {
         let prepared = trainer.objective.terms.iter().enumerate().map(|(scored, term)| {
             let options = trainer.evaluate_options(scored, batch_size);
             let intake = Intake { scored, ..intake.clone() };
-            trainer.objective.blame(term, evaluate::prepare(&intake, samples, &options, watch))
+            trainer.objective.blame(term, evaluate::prepare(&intake, samples, None, &options, watch))
         });
         let (judges, readers) = prepared.collect::<Result<_>>()?;
         Ok(Self { intake, judges, readers })
@@ -48,7 +48,13 @@ impl Exam {
         let loss = Some(objective.total(outputs.iter().filter_map(|(_, evaluation)| evaluation.loss)));
         let first = outputs[0].1.clone();
         Ok(match objective.is_named {
-            true => Evaluation { loss, outputs, accuracy: None, mae: None, auroc: None, ..first },
+            true => Evaluation {
+                loss,
+                outputs,
+                samples: first.samples,
+                skipped: first.skipped,
+                ..Evaluation::default()
+            },
             false => Evaluation { loss, ..first },
         })
     }

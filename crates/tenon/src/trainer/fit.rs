@@ -110,11 +110,12 @@ impl Fit {
         let validation = options.validation.as_ref().map(Source::for_validation).transpose()?.or(own);
         ensure!(options.patience.is_none() || validation.is_some(), Input,
             "`patience` follows the validation loss, but there is nothing to validate on"; "give `validation`");
+        let augment = train.allowed(options.augment, watch)?;
         let (judges, mut reader) = trainer.take_in(train, options, watch)?;
         // A later call goes on with other orders.
         (reader.options.shuffle, reader.options.seed) =
             (true, trainer.seed.wrapping_add(trainer.passes << 32));
-        reader.options.augment = options.augment;
+        reader.options.augment = augment;
         let exam = |samples| trainer.exam(&samples, &options.image, options.batch_size, watch);
         Ok(Self {
             reader,
@@ -219,7 +220,8 @@ impl Trainer {
         let Exam { intake, judges, mut readers } =
             Exam::new(self, intake, &train, options.batch_size, watch)?;
         // The metadata has room for one output's classes.
-        let model = if let [judge] = &judges[..] { intake.described(&judge.task) } else { intake.model };
+        let model =
+            if let [judge] = &judges[..] { intake.described(Some(&judge.goal)) } else { intake.model };
         self.runtime.lowerer = Lowerer::new(model);
         Ok((judges, readers.swap_remove(0)))
     }

@@ -1,13 +1,14 @@
-//! ImageNet classifiers that [`Model::load`] knows as `zoo:NAME`.
+//! Networks pretrained on ImageNet, which [`Model::load`] knows as `zoo:NAME`.
 //!
 //! Each is built from [layers](crate::nn) and filled with timm's weights from Hugging Face, under timm's names.
 
 mod networks;
+mod unet;
 
 use std::path::Path;
 
 use safetensors::{Dtype, SafeTensors};
-use tenon_data::{Preprocess, Preset};
+use tenon_data::{Preprocess, Preset, Resize};
 use tenon_model::nearest_names;
 use tenon_tensor::{Context, DType, Error, Result, Tensor, bail, ensure, error};
 
@@ -42,6 +43,7 @@ pub const MODELS: &[Entry] = &[
     Entry::new("vgg16_bn", "timm/vgg16_bn.tv_in1k", Network::Vgg { depth: 3, has_norm: true }),
     Entry::new("vgg19_bn", "timm/vgg19_bn.tv_in1k", Network::Vgg { depth: 4, has_norm: true }),
     Entry::new("mobilenet_v2", "timm/mobilenetv2_100.ra_in1k", Network::MobileNetV2),
+    Entry::new("unet-resnet18", "timm/resnet18.a1_in1k", Network::UNet(Block::Basic, [2, 2, 2, 2])),
 ];
 
 impl Entry {
@@ -65,18 +67,23 @@ pub(crate) fn load(name: &str) -> Result<Model> {
         bail!(Input, "the zoo has no such model"; "{help}")
     };
     let (path, _) = Repository::new(entry.repository)?.latest(WEIGHTS)?;
-    let model = fill(&entry.network.build()?, &path).map_err(|error| {
+    let segments = matches!(entry.network, Network::UNet(..));
+    let model = fill(&entry.network.build()?, &path, !segments).map_err(|error| {
         error.at(path.display()).or_help("delete this repository from the cache, to download it again")
     })?;
-    Ok(Model(model.0.with_metadata(Preprocess::new(SIZE, Preset::Imagenet).to_metadata())))
+    // A mask has to cover the whole picture.
+    let resize = if segments { Resize::Stretch } else { Resize::Crop };
+    let preprocess = Preprocess { resize, ..Preprocess::new(SIZE, Preset::Imagenet) };
+    Ok(Model(model.0.with_metadata(preprocess.to_metadata())))
 }
 
-/// `blank` with each of its weights taken from a safetensors file.
-fn fill(blank: &Model, path: &Path) -> Result<Model> {
+/// `blank` with each weight but a decoder's taken from a safetensors file.
+fn fill(blank: &Model, path: &Path, has_classifier: bool) -> Result<Model> {
     let bytes = std::fs::read(path).map_err(|cause| Error::new(crate::ErrorKind::Io, cause.to_string()))?;
     let file = SafeTensors::deserialize(&bytes)
         .map_err(|cause| error!(Model, "it is no safetensors file: {cause}"))?;
-    let names: Vec<&str> = blank.0.graph().initializers.iter().map(|tensor| tensor.name.as_str()).collect();
+    let names = blank.0.graph().initializers.iter().map(|tensor| tensor.name.as_str());
+    let names: Vec<&str> = names.filter(|name| !name.starts_with(unet::SCOPE)).collect();
     let read = |&name: &&str| {
         let view = file.tensor(name).map_err(|_| error!(Model, "it lacks the tensor `{name}`"))?;
         let dtype = match view.dtype() {
@@ -89,7 +96,9 @@ fn fill(blank: &Model, path: &Path) -> Result<Model> {
         Ok((name.to_owned(), tensor.at(|| format!("tensor `{name}`"))?))
     };
     let model = blank.with_parameters(names.iter().map(read).collect::<Result<Vec<_>>>()?)?;
-    let is_spare = |name: &&str| !names.contains(name) && !name.ends_with(".num_batches_tracked");
+    let is_unwanted =
+        |name: &str| name.ends_with(".num_batches_tracked") || !has_classifier && name.starts_with("fc.");
+    let is_spare = |name: &&str| !names.contains(name) && !is_unwanted(name);
     let spare = file.names().into_iter().filter(is_spare).min();
     ensure!(
         spare.is_none(),

@@ -3,6 +3,7 @@
 use tenon_model::Dim;
 use tenon_tensor::{DType, Result};
 
+use super::unet;
 use crate::Model;
 use crate::nn::{self, BatchNorm, Conv, Dense, Init, Symbol};
 
@@ -21,6 +22,8 @@ pub(super) enum Network {
         has_norm: bool,
     },
     MobileNetV2,
+    /// A ResNet without its head, and a decoder.
+    UNet(Block, [usize; 4]),
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -30,14 +33,19 @@ pub(super) enum Block {
 }
 
 impl Network {
-    /// From `input`, of any batch size, height and width, to `logits`. All its weights are blank.
+    /// From `input`, of any batch size, height and width, to `logits`. Its pretrained weights are blank.
     pub(super) fn build(self) -> Result<Model> {
         let [batch, height, width] = ["batch", "height", "width"].map(|name| Dim::Named(name.into()));
         let input = Symbol::input("input", DType::F32, &[batch, Dim::Fixed(3), height, width])?;
         let (maps, head) = match self {
-            Self::ResNet(block, depths) => (resnet(&input, block, depths)?, "fc"),
+            Self::ResNet(block, depths) => (resnet(&input, block, depths)?.0, "fc"),
             Self::Vgg { depth, has_norm } => (vgg(&input, depth, has_norm)?, "head.fc"),
             Self::MobileNetV2 => (mobilenet_v2(&input)?, "classifier"),
+            Self::UNet(block, depths) => {
+                let (maps, earlier) = resnet(&input, block, depths)?;
+                let logits = unet::decode(maps.named("feature_map")?, &earlier)?;
+                return nn::model(&[&input], &[("logits", &logits)], 0);
+            }
         };
         let features = maps.named("feature_map")?.global_average_pool()?.named("global_pool")?;
         let logits = Dense::new(CLASSES).init(BLANK).named(head).call(&features)?;
@@ -56,16 +64,20 @@ fn normalised(x: &Symbol, conv: Conv, scope: &str, [conv_name, norm_name]: [&str
     BatchNorm::default().named(&format!("{scope}{norm_name}")).call(&x)
 }
 
-fn resnet(x: &Symbol, block: Block, depths: [usize; 4]) -> Result<Symbol> {
-    let mut x = normalised(x, conv(64, 7, 2), "", ["conv1", "bn1"])?.relu()?.max_pool(&[3], &[2], 1)?;
+/// The last maps, and those at each larger scale from the picture on.
+fn resnet(picture: &Symbol, block: Block, depths: [usize; 4]) -> Result<(Symbol, Vec<Symbol>)> {
+    let stem = normalised(picture, conv(64, 7, 2), "", ["conv1", "bn1"])?.relu()?;
+    let mut x = stem.max_pool(&[3], &[2], 1)?;
+    let mut earlier = vec![picture.clone(), stem];
     for (stage, depth) in depths.into_iter().enumerate() {
+        earlier.extend((stage > 0).then(|| x.clone()));
         for index in 0..depth {
             let stride = if stage > 0 && index == 0 { 2 } else { 1 };
             x = residual(&x, block, 64 << stage, stride, &format!("layer{}.{index}.", stage + 1))?;
         }
         x = x.named(&format!("layer{}", stage + 1))?;
     }
-    Ok(x)
+    Ok((x, earlier))
 }
 
 fn residual(x: &Symbol, block: Block, width: usize, stride: usize, scope: &str) -> Result<Symbol> {

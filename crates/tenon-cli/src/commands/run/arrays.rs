@@ -5,9 +5,9 @@ use std::path::Path;
 use serde_json::{Value, json};
 use tenon::{DType, Feeds, Model, Result, Session, Tensor, ValueType};
 use tenon_data::{read_npy, read_npz, write_npz};
-use tenon_tensor::file::write_atomically;
 use tenon_tensor::{Context, bail, ensure};
 
+use super::sheet::{self, as_text};
 use super::{Arguments, ends_in};
 use crate::options::only_input;
 use crate::output;
@@ -120,14 +120,10 @@ fn write_csv(path: &Path, arrays: &[(String, Tensor)]) -> Result<()> {
             _ if width == 1 => headings.push(name.clone()),
             _ => headings.extend((0..width).map(|column| format!("{name}[{column}]"))),
         }
-        columns.push((width, texts(array)?));
+        let is_text = array.dtype() == DType::String;
+        columns.push((width, texts(array)?.map(move |cell| if is_text { as_text(&cell) } else { cell })));
     }
-    write_atomically(path, |out| {
-        let mut writer = csv::Writer::from_writer(out);
-        writer.write_record(&headings)?;
-        for _ in 0..if columns.is_empty() { 0 } else { rows } {
-            writer.write_record(columns.iter_mut().flat_map(|(width, texts)| texts.take(*width)))?;
-        }
-        writer.flush()
-    })
+    let rows = 0..if columns.is_empty() { 0 } else { rows };
+    let row = |_| columns.iter_mut().flat_map(|(width, texts)| texts.take(*width)).collect();
+    sheet::write_csv(path, headings, rows.map(row))
 }
