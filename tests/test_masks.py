@@ -6,7 +6,7 @@ from PIL import Image
 
 import tenon
 from drawn import PALETTE, mean_iou, outside
-from support import Graph, tenon_json
+from support import Graph, assert_close, normal, run, run_onnxruntime, tenon_json
 
 SIZE = 16
 
@@ -123,6 +123,41 @@ def test_a_mask_that_does_not_fit_is_named(spoil, message, tmp_path):
     spoil(tmp_path)
     with pytest.raises(tenon.Error, match=message):
         tenon.finetune(segmenter(), tmp_path)
+
+
+def test_masks_are_measured_as_the_model_has_learnt_them(tmp_path, caplog):
+    _, truth = write(tmp_path, save_void, classes=2)
+    (tmp_path / "classes.txt").write_text("road\ncar")
+    model = tenon.finetune(segmenter(), tmp_path, epochs=0)
+    expected = tenon.evaluate(model, tmp_path)["confusion"]
+
+    (tmp_path / "classes.txt").write_text("car\nroad")
+    for index, own in enumerate(truth):
+        save_void(1 - own, tmp_path / f"masks/{index:02}.png")
+    assert tenon.evaluate(model, tmp_path)["confusion"] == expected
+
+    (tmp_path / "classes.txt").unlink()
+    for index, own in enumerate(truth):
+        save_white(own, tmp_path / f"masks/{index:02}.png")
+    for data in (tmp_path, tenon.data.Dataset(tmp_path)):
+        assert [own["samples"] for own in tenon.evaluate(model, data)["per_class"]] == [(truth == 0).sum(), 0]
+    tenon.finetune(model, tmp_path, epochs=0)
+    assert "has learnt to ignore 255" in caplog.text
+
+
+def test_a_head_that_is_the_sum_of_two_is_kept_or_replaced(tmp_path):
+    write(tmp_path)
+    for classes in (3, 5):
+        g = Graph()
+        x = g.input("x", ["batch", 3, SIZE, SIZE])
+        maps = [(g("Relu", g("Conv", x, g.weight(width, 3, 1, 1))), width) for width in (4, 9)]
+        g("Add", *(g("Conv", own, g.weight(classes, width, 1, 1), g.weight(classes)) for own, width in maps))
+        assert tenon.evaluate(tenon.finetune(g.model(), tmp_path, epochs=1), tmp_path)["miou"] > 0.9
+        assert run(g.model().replace_head(2), normal(1, 3, SIZE, SIZE))[0].shape == (1, 2, SIZE, SIZE)
+        if classes == 3:
+            # With its head frozen and no epochs, nothing is learnt.
+            same, x = tenon.finetune(g.model(), tmp_path, epochs=0, freeze="head.*"), normal(2, 3, SIZE, SIZE)
+            assert_close(run_onnxruntime(same.to_bytes(), {"x": x})[0], run(g.model(), x)[0])
 
 
 def test_a_value_that_was_never_trained_is_named(tmp_path):

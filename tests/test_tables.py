@@ -171,6 +171,12 @@ def test_a_tag_that_was_never_trained_is_named_with_its_line(folder):
         tenon.evaluate(model, table(folder, "new.csv", ["tags"], [["red"], ["red|pink"]]))
 
 
+def test_a_trainer_refuses_numbers_for_its_default_loss(folder):
+    data, model = table(folder, "masses.csv", ["a", "b"], levels()[:, :2]), small_cnn(classes=2).model()
+    with pytest.raises(tenon.Error, match="give it the loss `mse`"):
+        tenon.Trainer(model).fit(data)
+
+
 def test_arrays_are_never_flipped(folder, tmp_path):
     x = np.random.default_rng(0).random((40, 3, 8, 8), np.float32)
     np.savez(tmp_path / "data.npz", x=x, y=x[:, 0, :, 0].mean(1, keepdims=True))

@@ -118,6 +118,8 @@ def test_run_takes_sentences_and_files_of_them(tuned, tmp_path):
     tenon_json("run", tuned, "=1+1 cat", "--out", tmp_path / "out.csv")
     assert (tmp_path / "out.csv").read_text().startswith("text,class,")
     assert (tmp_path / "out.csv").read_text().splitlines()[1].startswith("'=1+1 cat,")
+    assert "takes texts" in tenon_json("run", tuned, tmp_path, status=1)
+    assert tenon_json("run", tuned, "see a.npy")["texts"][0]["text"] == "see a.npy"
     assert "absent.txt" in tenon_json("run", tuned, "absent.txt", status=1)
     assert "empty" in tenon_json("run", tuned, " ", status=1)
 
@@ -211,6 +213,11 @@ def test_a_tokenizer_or_a_model_that_cant_serve_is_named(folder, tmp_path):
     ]:
         with pytest.raises(tenon.Error, match=message):
             work()
+
+
+def test_a_second_column_of_texts_is_reported(tmp_path, caplog):
+    tenon.data.Dataset(write_csv(tmp_path / "pairs.csv", ["question", "sentence", "label"], ["abc", "def"]))
+    assert "not used: `question` (a sample is one text, from `sentence`)" in caplog.text
 
 
 PLAIN = 'text,label\n"a cat, ""old""",pets\n"soup\nand bread",food\nsun; moon.png,sky\n'

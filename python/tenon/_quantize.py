@@ -17,7 +17,7 @@ from tenon._arrays import Feeds
 from tenon._errors import Error, expect, guarded, names
 from tenon._model import Model, native
 from tenon._recipes import Data
-from tenon._sources import ImageOptions, image_options, source, target_options
+from tenon._sources import ImageOptions, Path, image_options, source, target_options
 from tenon.data import Dataset
 
 if TYPE_CHECKING:
@@ -39,13 +39,14 @@ def quantize(
     keep_float: str | Iterable[str] = (),
     full_range: bool = False,
     seed: int = 0,
+    report: Path | None = None,
     threads: int | None = None,
     device: str = "cpu",
     **image: Unpack[ImageOptions],
 ) -> Model:
     """Quantises a model to int8 QDQ, as `tenon quantize` does. What has no good integer form stays in float.
 
-    The report goes to the logger `tenon` as INFO, and is worked out only if that level is enabled.
+    A summary goes to the logger `tenon` as INFO, and is worked out only if that level is enabled.
 
     Args:
         model: The float model. It is not changed.
@@ -60,6 +61,7 @@ def quantize(
         keep_float: The layers that stay in float, by their names in the report.
         full_range: Lets weights reach ±127, not ±64. Other runtimes may then saturate on x86 without VNNI.
         seed: Decides which samples are drawn, and their order.
+        report: An HTML file to write, with the error of each layer.
         threads: By default, one for each core.
         device: Where to compute: `cpu`, `gpu` or `gpu:N`.
         image: As for `finetune`.
@@ -72,15 +74,16 @@ def quantize(
         "epochs": epochs,
         "keep_float": names(keep_float, "keep_float"),
         "full_range": full_range,
-        "report": logger.isEnabledFor(logging.INFO),
+        "report": report,
+        "measure": report is not None or logger.isEnabledFor(logging.INFO),
         "seed": seed,
         "threads": threads,
         "device": device,
     }
     options |= target_options(task, columns, None, ignore)
     with ExitStack() as files:
-        quantized, report = _native.quantize(native(model), *native_samples(samples, files), options)
-    logger.info("%s", report)
+        quantized, summary = _native.quantize(native(model), *native_samples(samples, files), options)
+    logger.info("%s", summary)
     return Model(quantized)
 
 

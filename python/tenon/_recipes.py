@@ -12,6 +12,7 @@ from tenon import _native
 from tenon._arrays import Feeds, Targets
 from tenon._errors import expect, guarded, names
 from tenon._model import Model, native
+from tenon._ranks import rank_options
 from tenon._sources import ImageOptions, Path, image_options, source, target_options
 from tenon.data import Dataset
 from tenon.losses import CrossEntropy
@@ -41,6 +42,11 @@ def finetune(
     val_split: float | None = None,
     memory: str = "full",
     seed: int = 0,
+    checkpoint: Path | None = None,
+    resume: bool = False,
+    report: Path | None = None,
+    comm: object = None,
+    half_gradients: bool = False,
     threads: int | None = None,
     device: str = "cpu",
     **image: Unpack[ImageOptions],
@@ -68,6 +74,11 @@ def finetune(
         val_split: The share of each class to validate on, if the data has no validation part.
         memory: As for `Trainer`.
         seed: Decides the split, the order, the augmentation and Dropout.
+        checkpoint: A file that the run is saved to after each epoch, every three minutes, and on Ctrl-C.
+            It stays, for you to remove once the model is safe.
+        resume: Goes on from `checkpoint`, if that exists, to the same result as a run that never stopped.
+        report: An HTML file to write, with the curves, the confusion matrix and the worst mistakes.
+        comm: As for `Trainer`, and so is `half_gradients`. Every rank gives the same arguments.
         threads: By default, one for each core.
         device: Where to compute: `cpu`, `gpu` or `gpu:N`.
         image: `size` (a number, or height and width), `preprocess` (`imagenet`, `unit`, `raw`, `signed` or
@@ -77,6 +88,10 @@ def finetune(
         **image_options(image),
         **target_options(task, columns, group_by, ignore),
         **({} if loss is None else loss_options(loss)),
+        **rank_options(comm, half_gradients),
+        "checkpoint": checkpoint,
+        "resume": resume,
+        "report": report,
         "epochs": epochs,
         "batch_size": batch_size,
         "lr": lr,
@@ -103,6 +118,7 @@ def evaluate(
     batch_size: int | None = None,
     loss: str | CrossEntropy | None = None,
     class_axis: int | None = None,
+    report: Path | None = None,
     threads: int | None = None,
     device: str = "cpu",
     **image: Unpack[ImageOptions],
@@ -115,7 +131,7 @@ def evaluate(
     arguments are those of `finetune` and `Trainer`.
     """
     options = image_options(image) | ({} if loss is None else loss_options(loss))
-    options |= target_options(task, columns, None, ignore)
+    options |= target_options(task, columns, None, ignore) | {"report": report}
     options |= {"batch_size": batch_size, "class_axis": class_axis, "threads": threads, "device": device}
     return dict(json.loads(_native.evaluate(native(model), source(data), options)))
 

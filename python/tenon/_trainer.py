@@ -12,6 +12,7 @@ from tenon import _native
 from tenon._arrays import Array, Feeds, Targets
 from tenon._errors import Error, expect, guarded, names
 from tenon._model import Model, native
+from tenon._ranks import rank_options
 from tenon._recipes import Data, loss_options
 from tenon._sources import ImageOptions, image_options, source
 from tenon.losses import CrossEntropy
@@ -34,9 +35,9 @@ class Trainer:
 
     Args:
         model: What to start from. It is not changed.
-        loss: `cross_entropy`, `binary_cross_entropy`, `mse`, `l1`, `dice`, or an object of `tenon.losses`.
-            It compares the first output with the targets, and sees through a closing Softmax or Sigmoid.
-            A dict gives a loss to each of some outputs by name, and `None` to none.
+        loss: `cross_entropy`, `binary_cross_entropy`, `mse`, `l1`, `dice`, `cross_entropy+dice`, or an object
+            of `tenon.losses`. It compares the first output with the targets, and sees through a closing
+            Softmax or Sigmoid. A dict gives a loss to each of some outputs by name, and `None` to none.
         optimizer: An object of `tenon.optim`.
         memory: How much to keep for the backward pass, which computes the rest again: `full`, `mid`, `low`,
             or a size to fit, such as `1.5GB`. All give the same losses and weights.
@@ -54,6 +55,9 @@ class Trainer:
         schedule: An object of `tenon.optim` that scales `lr` by the number of updates so far.
         clip_norm: Before an update, the gradients are scaled down together to at most this norm.
         clip_value: Before an update, and before `clip_norm`, each gradient is cut off at this size.
+        comm: An `mpi4py` communicator whose ranks train together, from rank 0's weights. Each makes the same
+            calls with its own share of every batch, except that `fit` deals out a dataset itself.
+        half_gradients: Sends gradients to the other ranks as bfloat16.
     """
 
     __module__ = "tenon"
@@ -78,11 +82,14 @@ class Trainer:
         schedule: Cosine | Linear | StepDecay | None = None,
         clip_norm: float | None = None,
         clip_value: float | None = None,
+        comm: object = None,
+        half_gradients: bool = False,
     ) -> None:
         options = {
             **_objective_options(loss, {} if loss_weights is None else loss_weights, class_axis),
             **_optimizer_options(optimizer),
             **({} if schedule is None else _schedule_options(schedule)),
+            **rank_options(comm, half_gradients),
             "freeze": names(freeze, "freeze"),
             "also_train": names(also_train, "also_train"),
             "freeze_statistics": freeze_statistics,

@@ -6,12 +6,14 @@ mod commands;
 mod options;
 mod output;
 mod progress;
+mod signals;
 
 use std::ffi::OsString;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use clap::Parser;
-use tenon::text::{table, units};
+use tenon::internal::{table, units};
+use tenon::{Ranks, Result};
 use tenon_tensor::error;
 
 use crate::commands::Command;
@@ -39,12 +41,24 @@ impl From<()> for Status {
     }
 }
 
+/// Reaches the other processes that `mpirun` has started.
+pub type Connect = fn() -> Result<Ranks>;
+
+/// Through the system's MPI, if this build has it.
+pub fn connect() -> Result<Ranks> {
+    #[cfg(feature = "mpi")]
+    return Ranks::world();
+    #[cfg(not(feature = "mpi"))]
+    Err(error!(Unsupported, "this build of Tenon has no MPI, so each process would train a copy of its own";
+        "build it with `--features mpi`, use the Python package with `pip install 'tenon-ml[mpi]'`, or start one process"))
+}
+
 /// Runs a command line, which starts with the program's own name, and gives its exit status.
 ///
 /// The status is 0 for success, 1 for a problem with the input or a failed check, and 2 for wrong usage.
-pub fn run(args: impl IntoIterator<Item = impl Into<OsString>>) -> u8 {
+pub fn run(args: impl IntoIterator<Item = impl Into<OsString>>, connect: Connect) -> u8 {
     let outcome = match Arguments::try_parse_from(args.into_iter().map(Into::into)) {
-        Ok(Arguments { command }) => catch_unwind(AssertUnwindSafe(|| command.run()))
+        Ok(Arguments { command }) => catch_unwind(AssertUnwindSafe(|| command.run(connect)))
             .unwrap_or_else(|_| Err(error!(Internal, "the command stopped unexpectedly"))),
         Err(usage) if usage.use_stderr() => {
             output::note(usage.to_string().trim_end());
@@ -56,5 +70,6 @@ pub fn run(args: impl IntoIterator<Item = impl Into<OsString>>) -> u8 {
         output::note(format_args!("error: {error}"));
         Status::Failure
     });
+    signals::obey();
     status as u8
 }

@@ -1,5 +1,5 @@
 //! The `tenon` command.
 
 fn main() -> std::process::ExitCode {
-    tenon_cli::run(std::env::args_os()).into()
+    tenon_cli::run(std::env::args_os(), tenon_cli::connect).into()
 }

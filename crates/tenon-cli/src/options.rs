@@ -1,9 +1,10 @@
 //! The flags that commands share. A command takes a group with `#[command(flatten)]`.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use tenon::{Dim, Error, ErrorKind, ImageOptions, Model, Port, Result, SessionOptions, Task};
 use tenon_data::{DataOptions, Ignore, Preset, Resize, parse_size};
+use tenon_tensor::file::check_writable;
 use tenon_tensor::{ensure, error};
 
 /// The model that a command works on.
@@ -32,6 +33,32 @@ pub(crate) struct Format {
     /// Print one JSON object and nothing else
     #[arg(long)]
     pub(crate) json: bool,
+}
+
+/// A page about a job's results.
+#[derive(clap::Args)]
+pub(crate) struct Report {
+    /// Also write the results as one HTML page, which works offline
+    #[arg(long, value_name = "FILE.html", value_parser = html_file)]
+    report: Option<PathBuf>,
+}
+
+impl Report {
+    /// Before the job, so that no time is spent in vain.
+    pub(crate) fn check(&self) -> Result<()> {
+        self.report.iter().try_for_each(|path| check_writable(path))
+    }
+
+    pub(crate) fn write(&self, write: impl FnOnce(&Path) -> Result<()>) -> Result<()> {
+        self.report.as_deref().map_or(Ok(()), write)
+    }
+}
+
+/// Any other name is likely to be a file of the user's.
+fn html_file(text: &str) -> Result<PathBuf> {
+    let is_html = [".html", ".htm"].iter().any(|end| text.to_lowercase().ends_with(end));
+    ensure!(is_html, Input, "expected a name that ends in .html");
+    Ok(text.into())
 }
 
 /// Where a command computes.
@@ -71,7 +98,7 @@ pub(crate) struct Image {
     /// Put blue first
     #[arg(long, help_heading = "Pictures")]
     pub(crate) bgr: bool,
-    /// How a picture of another shape is made to fit: crop, pad or stretch [default: crop]
+    /// How a picture of another shape is made to fit: crop, pad or stretch [default: crop; for masks, stretch]
     #[arg(long, value_name = "HOW", help_heading = "Pictures")]
     pub(crate) resize: Option<Resize>,
 }
@@ -182,6 +209,12 @@ fn only_one_of(inputs: &[Port], form: &str) -> Result<String> {
 pub(crate) fn at_least_one(text: &str) -> Result<usize> {
     let count = text.parse().ok().filter(|&count| count > 0);
     count.ok_or_else(|| error!(Input, "expected a whole number, 1 or more"))
+}
+
+/// Parses a number above zero.
+pub(crate) fn positive(text: &str) -> Result<f64> {
+    let number = text.parse().ok().filter(|number: &f64| *number > 0.0 && number.is_finite());
+    number.ok_or_else(|| error!(Input, "expected a number above 0, such as 1e-4"))
 }
 
 fn input_shape(text: &str) -> Result<(Option<String>, Vec<Dim>)> {

@@ -6,7 +6,7 @@ use std::fmt::Display;
 use std::io::{self, Write};
 
 use serde_json::{Value, json};
-pub(crate) use tenon::text::printable;
+pub(crate) use tenon::internal::printable;
 use tenon::{Dim, Port, ValueType};
 use tenon_tensor::{Result, error};
 

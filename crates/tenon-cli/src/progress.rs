@@ -7,7 +7,7 @@ use indicatif::{ProgressBar, ProgressStyle};
 use tenon::{Epoch, Evaluation, Event, Progress, Result, Stage};
 
 use crate::output;
-use crate::units::{count, duration, percent, three_digits};
+use crate::units::{count, duration, figure, percent, three_digits};
 
 /// How often progress is printed where there is no terminal.
 const LINE_INTERVAL: Duration = Duration::from_secs(10);
@@ -19,8 +19,8 @@ const TEMPLATE: &str = "{prefix} {bar:20} {wide_msg}";
 
 pub(crate) struct Reporter {
     bar: Option<ProgressBar>,
-    /// The stage in progress, how far it has come, and when it began.
-    current: Option<(Stage, usize, Instant)>,
+    /// The stage in progress, how far it has come, and when and where it began.
+    current: Option<(Stage, usize, (Instant, usize))>,
     last_line: Instant,
     skipped: usize,
     /// What a sample is called, in the plural.
@@ -79,25 +79,31 @@ impl Reporter {
     fn advance(&mut self, progress: Progress) {
         let Progress { stage, done, total, .. } = progress;
         let started = self.current.filter(|&(own, before, _)| own == stage && before <= done);
-        let started = started.map_or_else(Instant::now, |(_, _, started)| started);
+        // A run that is resumed starts in the middle of a stage.
+        let started = started.map_or_else(|| (Instant::now(), done), |(_, _, started)| started);
         self.current = Some((stage, done, started));
         match &self.bar {
             Some(bar) => {
                 bar.set_length(total.unwrap_or(usize::MAX) as u64);
                 bar.set_position(done as u64);
                 bar.set_prefix(stage.to_string());
-                bar.set_message(self.details(progress, started.elapsed()));
+                bar.set_message(self.details(progress, started));
             }
-            None if done > 0 && self.last_line.elapsed() >= LINE_INTERVAL => {
-                self.line(format!("{stage}: {}", self.details(progress, started.elapsed())));
+            None if done > started.1 && self.last_line.elapsed() >= LINE_INTERVAL => {
+                self.line(format!("{stage}: {}", self.details(progress, started)));
             }
             None => {}
         }
     }
 
     /// As in `640/1,792, loss 0.712, 98.1 images/s, 30 s left`. In training, the time is for all the epochs.
-    fn details(&self, Progress { stage, done, total, loss, .. }: Progress, elapsed: Duration) -> String {
-        let speed = Some(done as f64 / elapsed.as_secs_f64()).filter(|speed| speed.is_normal());
+    fn details(
+        &self,
+        Progress { stage, done, total, loss, .. }: Progress,
+        (since, first): (Instant, usize),
+    ) -> String {
+        let speed =
+            Some((done - first) as f64 / since.elapsed().as_secs_f64()).filter(|speed| speed.is_normal());
         let passes = if let Stage::Training { epoch, epochs } = stage { epochs - epoch + 1 } else { 1 };
         let left =
             total.zip(speed).map(|(total, speed)| (total as f64 * passes as f64 - done as f64) / speed);
@@ -153,13 +159,4 @@ pub(crate) fn headline(evaluation: &Evaluation) -> String {
             .map(|(mae, rmse)| format!("MAE {}, RMSE {}", figure(mae), figure(rmse))),
     ];
     parts.into_iter().flatten().collect::<Vec<_>>().join(", ")
-}
-
-/// A loss or an error, with at least three digits that count.
-pub(crate) fn figure(number: f64) -> String {
-    if number == 0.0 || (0.01..1e5).contains(&number) {
-        format!("{number:.4}")
-    } else {
-        format!("{number:.2e}")
-    }
 }

@@ -195,7 +195,12 @@ impl<'a> Run<'a> {
 
     /// Runs the instructions of one phase. Those of earlier phases must have run.
     pub fn phase(&mut self, phase: Phase) -> Result<()> {
-        let Executable { program, steps, .. } = self.executable;
+        self.watched_phase(phase, &mut |_, _| {})
+    }
+
+    /// The same, where `updated` sees each variable by its slot as soon as it has been written.
+    pub fn watched_phase(&mut self, phase: Phase, updated: &mut dyn FnMut(usize, &[u8])) -> Result<()> {
+        let Executable { program, steps, plan, .. } = self.executable;
         // Gradients and moments die away through the denormals, each of which can cost a hundred cycles.
         let _mode = (!self.variables.is_empty()).then(|| FloatMode::current().flushing().enter());
         for (position, kernel) in
@@ -209,6 +214,14 @@ impl<'a> Run<'a> {
             self.step(*position, kernel.as_ref()).at(|| &program.instructions[*position].origin.node)?;
             if let Some((times, started)) = self.times.as_mut().zip(started) {
                 times[*position] += started.elapsed();
+            }
+            let instruction = &program.instructions[*position];
+            for &id in
+                &instruction.outputs[..instruction.op.updated_variables().min(instruction.outputs.len())]
+            {
+                if let Place::Variable(slot) = plan.places[id] {
+                    updated(slot, self.variables[slot].as_slice());
+                }
             }
         }
         Ok(())

@@ -24,13 +24,13 @@ mod text;
 mod verify;
 
 pub use augment::Augment;
-pub use dataset::Dataset;
+pub use dataset::{Dataset, Fingerprint};
 pub use files::list_pictures;
 pub use loader::{Batch, Batches, Loader, LoaderOptions};
 pub use mask::{IGNORED, Legend, Mask, resize_masks};
 pub use normalization::{Normalization, Preset};
 pub use npy::{read_npy, write_npy};
-pub use npz::{read_npz, write_npz};
+pub use npz::{read_npz, read_npz_from, write_npz, write_npz_to};
 pub use open::{Splits, decode_text, holds_masks, read_bare_texts, read_texts};
 pub use options::{DataOptions, Ignore, Task};
 pub use picture::{Picture, write_grey_png};

@@ -57,6 +57,7 @@ pub struct Loader {
     options: LoaderOptions,
     /// With whether an epoch that isn't shuffled may go by length too.
     text: Option<(Arc<TextFormat>, bool)>,
+    share: (usize, usize),
 }
 
 /// A batch, unless all its pictures are broken, and those that are.
@@ -72,7 +73,7 @@ impl Loader {
             (true, None) => bail!(Input, "pictures need preprocessing"; "give their size and a preset"),
             (false, _) => options.preprocess = None,
         }
-        Ok(Self { dataset, options, text: None })
+        Ok(Self { dataset, options, text: None, share: (0, 1) })
     }
 
     /// For texts. Batches bring like lengths together if they are shuffled, or if their order doesn't matter.
@@ -86,7 +87,14 @@ impl Loader {
         ensure!(options.batch_size > 0, Input, "the batch size is 0"; "give at least 1");
         ensure!(dataset.has_texts(), Input, "the data holds no texts"; "give a CSV with a column `text`");
         let options = LoaderOptions { preprocess: None, ..options };
-        Ok(Self { dataset, options, text: Some((format, any_order)) })
+        Ok(Self { dataset, options, text: Some((format, any_order)), share: (0, 1) })
+    }
+
+    /// The same, for the first of these numbers among so many ranks, which take turns at each batch's samples.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn dealt(self, share: (usize, usize)) -> Self {
+        Self { share, ..self }
     }
 
     /// The data that it reads.
@@ -140,8 +148,12 @@ struct Job {
 
 impl Job {
     fn make(&self, number: usize) -> Made {
-        let Loader { dataset, options, text } = &self.loader;
-        let indices = self.order.chunks(options.batch_size).nth(number).unwrap_or_default();
+        let Loader { dataset, options, text, share: (rank, ranks) } = &self.loader;
+        let batch = self.order.chunks(options.batch_size).nth(number).unwrap_or_default();
+        let indices = &Vec::from_iter(batch.iter().copied().skip(*rank).step_by(*ranks));
+        if indices.is_empty() {
+            return Ok((None, Vec::new()));
+        }
         if let Some(preprocess) = &options.preprocess {
             return self.make_pictures(indices, preprocess);
         }

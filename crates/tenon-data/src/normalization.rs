@@ -8,6 +8,7 @@ use crate::names::named;
 
 /// A common [`Normalization`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Preset {
     /// ImageNet's mean and deviation.
     Imagenet,

@@ -1,7 +1,7 @@
 //! NumPy's `.npz` format: a zip archive of `.npy` files.
 
 use std::fs::File;
-use std::io::{self, BufReader, Read, Seek};
+use std::io::{self, BufReader, Read, Seek, Write};
 use std::path::Path;
 
 use tenon_tensor::file::write_atomically;
@@ -15,10 +15,11 @@ use crate::npy;
 pub fn read_npz(path: &Path) -> Result<Vec<(String, Tensor)>> {
     let file = File::open(path).map_err(|error| Error::io(path, &error))?;
     let len = file.metadata().map_err(|error| Error::io(path, &error))?.len();
-    read(BufReader::new(file), len).at(|| path.display())
+    read_npz_from(BufReader::new(file), len).at(|| path.display())
 }
 
-fn read(file: impl Read + Seek, len: u64) -> Result<Vec<(String, Tensor)>> {
+/// The same from something open, of `len` bytes.
+pub fn read_npz_from(file: impl Read + Seek, len: u64) -> Result<Vec<(String, Tensor)>> {
     let damaged =
         |cause| error!(Input, "this is not a whole .npz file ({cause})"; "save one with `numpy.savez`");
     let mut archive = ZipArchive::new(file).map_err(damaged)?;
@@ -48,13 +49,20 @@ fn read(file: impl Read + Seek, len: u64) -> Result<Vec<(String, Tensor)>> {
 
 /// Writes an uncompressed `.npz` file. Types are stored as by [`write_npy`](crate::write_npy).
 pub fn write_npz(path: &Path, arrays: &[(String, Tensor)]) -> Result<()> {
+    write_atomically(path, |out| write_npz_to(out, arrays.iter().cloned().map(Ok)))
+}
+
+/// The same into `out`, with one array in memory at a time.
+pub fn write_npz_to(
+    out: impl Write + Seek,
+    arrays: impl Iterator<Item = Result<(String, Tensor)>>,
+) -> io::Result<()> {
     let options = SimpleFileOptions::default().compression_method(CompressionMethod::Stored).large_file(true);
-    write_atomically(path, |out| {
-        let mut archive = ZipWriter::new(out);
-        for (name, array) in arrays {
-            archive.start_file(format!("{name}.npy"), options).map_err(io::Error::other)?;
-            npy::write(&mut archive, array)?;
-        }
-        archive.finish().map(drop).map_err(io::Error::other)
-    })
+    let mut archive = ZipWriter::new(out);
+    for named in arrays {
+        let (name, array) = named.map_err(io::Error::other)?;
+        archive.start_file(format!("{name}.npy"), options)?;
+        npy::write(&mut archive, &array)?;
+    }
+    Ok(archive.finish().map(drop)?)
 }

@@ -9,6 +9,8 @@ mod mxnet;
 mod nn;
 mod options;
 mod quantize;
+#[allow(unsafe_code)]
+mod ranks;
 mod recipes;
 mod session;
 mod trainer;
@@ -39,13 +41,13 @@ mod _native {
     /// The domain and name of every operator that Tenon has.
     #[pyo3::pyfunction]
     fn operators() -> Vec<(&'static str, &'static str)> {
-        tenon::operators()
+        tenon::internal::operators()
     }
 
     /// Runs a command line, and gives its exit status.
     #[cfg(feature = "command")]
     #[pyo3::pyfunction]
     fn command(py: pyo3::Python<'_>, arguments: Vec<std::ffi::OsString>) -> u8 {
-        py.detach(|| tenon_cli::run(arguments))
+        py.detach(|| tenon_cli::run(arguments, crate::ranks::world))
     }
 }

@@ -1,15 +1,18 @@
 //! Options that arrive as a dict of keyword arguments.
 
+use std::path::PathBuf;
 use std::str::FromStr;
 
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
 use tenon::data::{DataOptions, LoaderOptions, parse_size};
 use tenon::optim::{Adam, Adaptive, Optimizer, Schedule, Sgd};
-use tenon::{EvaluateOptions, FinetuneOptions, FitOptions, ImageOptions, Loss, TrainerOptions};
+use tenon::{EvaluateOptions, FinetuneOptions, FitOptions, ImageOptions, Loss, Ranks, TrainerOptions};
 use tenon_tensor::error;
+use tenon_tensor::file::check_writable;
 
 use crate::failure::{Failure, Result};
+use crate::ranks::to_ranks;
 
 /// Keyword arguments. A value of the wrong type is refused under its name.
 pub(crate) struct Keywords<'py>(pub(crate) Bound<'py, PyDict>);
@@ -50,7 +53,21 @@ impl<'py> Keywords<'py> {
         self.set("biased_variance", &mut options.biased_variance)?;
         options.memory = self.parsed("memory")?.unwrap_or_default();
         self.set("seed", &mut options.seed)?;
+        options.ranks = self.ranks()?;
         Ok(options)
+    }
+
+    fn ranks(&self) -> Result<Option<Ranks>> {
+        let sends_halves = self.get("half_gradients")?.unwrap_or(false);
+        let ranks = self.get::<Bound<'py, PyAny>>("comm")?.as_ref().map(to_ranks).transpose()?;
+        Ok(ranks.map(|ranks| ranks.with_half_gradients(sends_halves)))
+    }
+
+    /// Where to write a report, which is checked before the job.
+    pub(crate) fn report(&self) -> Result<Option<PathBuf>> {
+        let path: Option<PathBuf> = self.get("report")?;
+        path.iter().try_for_each(|path| check_writable(path))?;
+        Ok(path)
     }
 
     pub(crate) fn finetune(&self) -> Result<FinetuneOptions> {
@@ -64,6 +81,8 @@ impl<'py> Keywords<'py> {
         options.memory = self.parsed("memory")?.unwrap_or_default();
         self.set("freeze", &mut options.freeze)?;
         self.set("seed", &mut options.seed)?;
+        self.set("resume", &mut options.resume)?;
+        (options.checkpoint, options.ranks) = (self.get("checkpoint")?, self.ranks()?);
         Ok(options)
     }
 

@@ -24,8 +24,10 @@ pub(crate) fn quantize(
 ) -> Result<(Model, String)> {
     let keywords = Keywords(options);
     let (options, data) = (to_options(&keywords)?, to_data(samples, is_labelled, model, &keywords.data()?)?);
+    let report = keywords.report()?;
     detached(samples.py(), || {
         let result = tenon::quantize(&model.0, data, &options, log)?;
+        report.iter().try_for_each(|path| result.write_report(path))?;
         Ok((Model(result.model.clone()), result.to_string()))
     })
 }
@@ -39,7 +41,7 @@ fn to_options(keywords: &Keywords) -> Result<QuantizeOptions> {
     (options.epochs, options.seed) = (keywords.required("epochs")?, keywords.required("seed")?);
     (options.keep_float, options.full_range) =
         (keywords.required("keep_float")?, keywords.required("full_range")?);
-    options.report = keywords.required("report")?;
+    options.report = keywords.required("measure")?;
     Ok(options)
 }
 

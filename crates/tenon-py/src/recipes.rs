@@ -20,23 +20,35 @@ use crate::values::to_feeds;
 #[pyfunction]
 pub(crate) fn finetune(model: &Model, data: &Bound<'_, PyAny>, options: Bound<'_, PyDict>) -> Result<Model> {
     let keywords = Keywords(options);
-    let (options, reading) = (keywords.finetune()?, keywords.data()?);
+    let (options, reading, report) = (keywords.finetune()?, keywords.data()?, keywords.report()?);
     let source = match to_path(data)? {
         Some(path) => detached(data.py(), || Source::open_with(path, &reading, log))?,
         None => to_source(data, model.0.inputs(), &reading)?,
     };
-    detached(data.py(), || Ok(Model(tenon::finetune(&model.0, source, &options, log)?.model)))
+    detached(data.py(), || {
+        let result = tenon::finetune(&model.0, source, &options, log)?;
+        let is_first = options.ranks.as_ref().is_none_or(|ranks| ranks.rank() == 0);
+        // The model is worth more than its report.
+        if let Some(Err(error)) = report.filter(|_| is_first).map(|path| result.write_report(path)) {
+            log(Event::Warning(&error.message()))?;
+        }
+        Ok(Model(result.model))
+    })
 }
 
 #[pyfunction]
 pub(crate) fn evaluate(model: &Model, data: &Bound<'_, PyAny>, options: Bound<'_, PyDict>) -> Result<String> {
     let keywords = Keywords(options);
-    let (options, reading) = (keywords.evaluate()?, keywords.data()?);
+    let (options, reading, report) = (keywords.evaluate()?, keywords.data()?, keywords.report()?);
     let source = match to_path(data)? {
         Some(path) => detached(data.py(), || Source::open_for(&model.0, path, &reading, log))?,
         None => to_source(data, model.0.inputs(), &reading)?,
     };
-    detached(data.py(), || Ok(tenon::evaluate(&model.0, source, &options, log)?.to_json().to_string()))
+    detached(data.py(), || {
+        let evaluation = tenon::evaluate(&model.0, source, &options, log)?;
+        report.iter().try_for_each(|path| evaluation.write_report(path))?;
+        Ok(evaluation.to_json().to_string())
+    })
 }
 
 #[pyfunction]

@@ -6,9 +6,10 @@ use std::sync::Arc;
 
 pub use tenon_data::{
     Augment, Batch, Batches, Broken, DataOptions, Dataset, Ignore, Layout, Loader, LoaderOptions, Mask,
-    Normalization, Preprocess, Preset, Resize, Splits, list_pictures, parse_size, read_npy, read_npz,
-    write_grey_png, write_npy, write_npz,
+    Normalization, Preprocess, Preset, Resize, Splits, read_npy, read_npz, write_npy, write_npz,
 };
+#[doc(hidden)]
+pub use tenon_data::{list_pictures, parse_size, write_grey_png};
 use tenon_tensor::Result;
 
 use crate::event::{Event, Stage, Watch};

@@ -12,6 +12,7 @@ use tenon_tensor::{Result, ensure};
 use crate::Model;
 use crate::export::obstacle;
 use crate::feeds::{quoted, unknown_name};
+use crate::summed_head::with_one_head;
 use crate::survey::{Contents, Shapes};
 use crate::task::Meaning;
 
@@ -45,7 +46,8 @@ impl Model {
 
     /// The model with a new, untrained head for `classes`. The head is found by the graph's structure.
     pub fn replace_head(&self, classes: usize) -> Result<Self> {
-        let edited = Meaning::erased(&self.0.replace_head(classes, 0)?);
+        let merged = with_one_head(&self.0)?;
+        let edited = Meaning::erased(&merged.as_ref().unwrap_or(&self.0).replace_head(classes, 0)?);
         let shapes = Shapes::of(&edited)?;
         self.refuse_new_failure(&shapes).map_err(|error| {
             error.help(

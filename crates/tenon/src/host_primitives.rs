@@ -6,12 +6,13 @@ use tenon_program::{Builder, Oracle, Program};
 use tenon_tensor::{Result, Tensor};
 
 use crate::backend::Executable;
+use crate::bench::BenchOptions;
 use crate::bench::training_on_noise;
 use crate::device::Compute;
 use crate::feeds::NamedFeeds;
 use crate::runtime::{Runtime, Tracing, lock, program_inputs};
 use crate::survey::{Contents, Probe};
-use crate::{BenchOptions, Device, Feeds, Model, Trainer};
+use crate::{Device, Feeds, Model, Trainer};
 
 /// A primitive that a GPU has no kernel for. Its operands go to the host and its results come back, at every run.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -27,6 +28,7 @@ pub struct HostPrimitive {
 
 impl Model {
     /// The primitives that `device` would leave to the host, in a run and in a step of training on noise.
+    #[doc(hidden)]
     pub fn host_primitives(&self, device: Device) -> Result<Vec<HostPrimitive>> {
         let runtime = Runtime::new(self.0.clone(), Compute { device, threads: None })?;
         let (probe, survey) = Probe::runnable(&self.0, 2)?;

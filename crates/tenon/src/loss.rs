@@ -97,6 +97,33 @@ impl Loss {
         Ok(Lowered { value, classes: None })
     }
 
+    /// What it divides by for these targets, up to a factor that all batches share. They may be class numbers.
+    pub(crate) fn mass(&self, targets: &Tensor, are_numbers: bool) -> Result<f64> {
+        let (Self::CrossEntropy(settings), true) = (self, are_numbers) else {
+            return Ok(targets.len() as f64);
+        };
+        let weight = |class: i64| {
+            settings
+                .class_weights
+                .as_ref()
+                .and_then(|all| all.get(class as usize))
+                .map_or(1.0, |&own| own.into())
+        };
+        let classes = targets.to_vec::<i64>()?.into_iter();
+        Ok(classes.filter(|&class| class != settings.ignore_index.unwrap_or(IGNORED)).map(weight).sum())
+    }
+
+    pub(crate) fn name(&self) -> &'static str {
+        match self {
+            Self::CrossEntropy(_) => "cross_entropy",
+            Self::BinaryCrossEntropy => "binary_cross_entropy",
+            Self::Mse => "mse",
+            Self::L1 => "l1",
+            Self::Dice => "dice",
+            Self::CrossEntropyAndDice => "cross_entropy+dice",
+        }
+    }
+
     /// Checks class numbers before a run, so that the error can speak of targets.
     pub(crate) fn check_targets(&self, targets: &Tensor, classes: usize) -> Result<()> {
         let ignored = if let Self::CrossEntropy(settings) = self { settings.ignore_index } else { None };

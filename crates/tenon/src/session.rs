@@ -23,6 +23,7 @@ pub struct SessionOptions {
     pub device: crate::Device,
     /// Runs each primitive's plain implementation, with no passes and no tuned kernels. It is very slow,
     /// and is there to check the fast path against.
+    #[doc(hidden)]
     pub reference: bool,
 }
 

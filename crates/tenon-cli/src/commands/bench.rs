@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use serde_json::{Value, json};
-use tenon::{Bench, BenchOptions, Memory, Result};
+use tenon::internal::{Bench, BenchOptions};
+use tenon::{Memory, Result};
 use tenon_tensor::{Context, error};
 
 use crate::options::{Compute, Format, InputShapes, ModelSource, at_least_one};
@@ -52,7 +53,7 @@ pub(super) fn run(arguments: &Arguments) -> Result<()> {
     (options.batch_size, options.size) = (arguments.batch_size, arguments.size);
     (options.duration, options.memory) = (arguments.seconds, arguments.memory);
     let model = arguments.model.load()?;
-    let bench = arguments.shapes.apply(model).and_then(|model| tenon::bench(&model, &options));
+    let bench = arguments.shapes.apply(model).and_then(|model| tenon::internal::bench(&model, &options));
     let bench = bench.at(|| arguments.model.path.display())?;
     if arguments.format.json {
         return output::json(&to_json(&bench, arguments.train));

@@ -5,11 +5,11 @@ use std::path::PathBuf;
 use tenon::data::Source;
 use tenon::{Accuracy, EvaluateOptions, Evaluation, LabelScore, Loss, Result, TargetScore};
 
-use crate::options::{Compute, Format, Image, ModelSource, Targets, Text, at_least_one};
+use crate::options::{Compute, Format, Image, ModelSource, Report, Targets, Text, at_least_one};
 use crate::output;
-use crate::progress::{Reporter, figure};
+use crate::progress::Reporter;
 use crate::table::Table;
-use crate::units::{count, counted, percent};
+use crate::units::{count, counted, figure, percent};
 
 /// With more classes than this, only the hardest are listed.
 const SHOWN_CLASSES: usize = 30;
@@ -28,6 +28,8 @@ pub(crate) struct Arguments {
     #[arg(long, value_name = "NAME")]
     loss: Option<Loss>,
     #[command(flatten)]
+    report: Report,
+    #[command(flatten)]
     compute: Compute,
     #[command(flatten)]
     format: Format,
@@ -40,6 +42,7 @@ pub(crate) struct Arguments {
 }
 
 pub(super) fn run(arguments: &Arguments) -> Result<()> {
+    arguments.report.check()?;
     let mut options = EvaluateOptions::default();
     options.image = arguments.image.options();
     (options.threads, options.device) = (arguments.compute.threads, arguments.compute.device);
@@ -50,6 +53,7 @@ pub(super) fn run(arguments: &Arguments) -> Result<()> {
     let evaluation =
         data.and_then(|data| tenon::evaluate(&model, data, &options, move |event| reporter.show(event)));
     let evaluation = evaluation.map_err(|error| arguments.model.blame(error))?;
+    arguments.report.write(|path| evaluation.write_report(path))?;
 
     if arguments.format.json {
         output::json(&evaluation.to_json())?;
@@ -115,7 +119,10 @@ fn score(score: Option<f64>) -> String {
 }
 
 fn classes(Accuracy { per_class, confusion, miou, .. }: &Accuracy) -> Table {
-    let present = per_class.iter().enumerate().filter(|(_, class)| class.samples > 0);
+    let present = per_class
+        .iter()
+        .enumerate()
+        .filter(|(_, class)| class.samples > 0 || miou.is_some() && class.chosen > 0);
     let (shown, title) = hardest(present.collect(), "Class", |(_, class)| class.recall());
     let [counted, first, second] =
         if miou.is_some() { [">Positions", ">IoU", ">Dice"] } else { [">Samples", ">Recall", ">Precision"] };

@@ -1,7 +1,8 @@
 //! `tenon inspect`
 
 use serde_json::{Value, json};
-use tenon::{Constant, Device, HostPrimitive, Layer, Result, Summary, Training};
+use tenon::internal::{Constant, HostPrimitive, Layer, Training};
+use tenon::{Device, Result, Summary};
 use tenon_tensor::Context;
 
 use crate::options::{Format, InputShapes, ModelSource};

@@ -1,6 +1,7 @@
 //! A module for each command. Each has its `Arguments`, whose doc lines are its help, and a `run`.
 
 mod bench;
+mod completions;
 mod convert;
 mod demo;
 mod devices;
@@ -17,7 +18,7 @@ mod zoo;
 
 use tenon::Result;
 
-use crate::Status;
+use crate::{Connect, Status};
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {
@@ -25,7 +26,7 @@ pub(crate) enum Command {
     Demo(demo::Arguments),
     /// Show a model's inputs, outputs, layers and size, and what Tenon can't run, train or export
     Inspect(inspect::Arguments),
-    /// Run a model on pictures or arrays
+    /// Run a model on pictures, texts or arrays
     Run(run::Arguments),
     /// Measure a model on labelled data
     Eval(eval::Arguments),
@@ -50,17 +51,19 @@ pub(crate) enum Command {
     /// Run N2D2's own command line on an INI file
     #[command(disable_help_flag = true)]
     N2d2(n2d2::Arguments),
+    /// Print a script with which a shell completes commands and flags
+    Completions(completions::Arguments),
 }
 
 impl Command {
-    pub(crate) fn run(self) -> Result<Status> {
+    pub(crate) fn run(self, connect: Connect) -> Result<Status> {
         match self {
             Self::Demo(arguments) => demo::run(&arguments).map(Status::from),
             Self::Devices(arguments) => devices::run(&arguments).map(Status::from),
             Self::Inspect(arguments) => inspect::run(&arguments).map(Status::from),
             Self::Run(arguments) => run::run(&arguments).map(Status::from),
             Self::Eval(arguments) => eval::run(&arguments).map(Status::from),
-            Self::Train(arguments) => train::run(&arguments).map(Status::from),
+            Self::Train(arguments) => train::run(&arguments, connect).map(Status::from),
             Self::Edit(arguments) => edit::run(&arguments).map(Status::from),
             Self::Quantize(arguments) => quantize::run(&arguments).map(Status::from),
             Self::Convert(arguments) => convert::run(&arguments).map(Status::from),
@@ -68,6 +71,7 @@ impl Command {
             Self::Diff(arguments) => diff::run(&arguments),
             Self::Bench(arguments) => bench::run(&arguments).map(Status::from),
             Self::N2d2(arguments) => n2d2::run(&arguments),
+            Self::Completions(arguments) => completions::run(&arguments).map(Status::from),
             Self::Zoo(arguments) => zoo::run(&arguments).map(Status::from),
         }
     }

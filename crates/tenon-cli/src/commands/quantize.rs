@@ -6,7 +6,7 @@ use tenon::data::CalibrationData;
 use tenon::{Calibration, QuantizeOptions, Result};
 use tenon_tensor::file::check_writable;
 
-use crate::options::{Compute, Format, Image, ModelSource, Targets, Text, at_least_one};
+use crate::options::{Compute, Format, Image, ModelSource, Report, Targets, Text, at_least_one};
 use crate::output;
 use crate::progress::Reporter;
 
@@ -42,6 +42,8 @@ pub(crate) struct Arguments {
     #[arg(long, value_name = "N", default_value_t = 0)]
     seed: u64,
     #[command(flatten)]
+    report: Report,
+    #[command(flatten)]
     compute: Compute,
     #[command(flatten)]
     format: Format,
@@ -67,6 +69,7 @@ impl Arguments {
 
 pub(super) fn run(arguments: &Arguments) -> Result<()> {
     check_writable(&arguments.out)?;
+    arguments.report.check()?;
     let (options, model, mut reporter) =
         (arguments.options()?, arguments.text.load(&arguments.model)?, Reporter::new());
     let data = CalibrationData::open_for(&model, &arguments.data, &arguments.targets.options(), |event| {
@@ -76,6 +79,7 @@ pub(super) fn run(arguments: &Arguments) -> Result<()> {
     let result = tenon::quantize(&model, data, &options, move |event| reporter.show(event));
     let result = result.map_err(|error| arguments.model.blame(error))?;
     result.model.save(&arguments.out)?;
+    arguments.report.write(|path| result.write_report(path))?;
 
     let out = arguments.out.to_string_lossy();
     if arguments.format.json {

@@ -1,16 +1,20 @@
 //! `tenon train`
 
+use std::mem::ManuallyDrop;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use tenon::data::{Augment, Source};
-use tenon::{FinetuneOptions, Finetuned, Loss, Memory, OptimizerKind, Result};
+use tenon::{Event, FinetuneOptions, Finetuned, Loss, Memory, OptimizerKind, Ranks, Result};
 use tenon_tensor::file::check_writable;
+use tenon_tensor::{Context, ensure};
 
-use crate::options::{Compute, Format, Image, ModelSource, Targets, Text, at_least_one};
-use crate::output;
-use crate::progress::{Reporter, figure, headline};
+use crate::options::{Compute, Format, Image, ModelSource, Report, Targets, Text, at_least_one, positive};
+use crate::progress::{Reporter, headline};
+use crate::signals::Deferral;
 use crate::table::Table;
-use crate::units::counted;
+use crate::units::{counted, figure};
+use crate::{Connect, output};
 
 #[derive(clap::Args)]
 pub(crate) struct Arguments {
@@ -25,11 +29,11 @@ pub(crate) struct Arguments {
     /// How many times to go through the data; 0 fits only the head [default: by the data's size]
     #[arg(long, value_name = "N")]
     epochs: Option<usize>,
-    /// The samples in a step [default: 32, or fewer for a small dataset]
+    /// The samples in a step, over all ranks [default: 32, or fewer for a small dataset]
     #[arg(long, value_name = "N", value_parser = at_least_one)]
     batch_size: Option<usize>,
     /// The learning rate at the end of the warm-up [default: from the model's weights]
-    #[arg(long, value_name = "RATE")]
+    #[arg(long, value_name = "RATE", value_parser = positive)]
     lr: Option<f64>,
     /// sgd, adam or adamw
     #[arg(long, value_name = "NAME", default_value = "adamw")]
@@ -52,6 +56,17 @@ pub(crate) struct Arguments {
     /// Decides the split, the order and the augmentation
     #[arg(long, value_name = "N", default_value_t = 0)]
     seed: u64,
+    /// Go on from FILE.checkpoint, which a stopped run leaves beside --out, or start afresh without one
+    #[arg(long)]
+    resume: bool,
+    /// The longest time between two checkpoints; each epoch ends with one too [default: 180]
+    #[arg(long, value_name = "SECONDS")]
+    checkpoint_every: Option<u64>,
+    /// Under mpirun, send gradients as bfloat16
+    #[arg(long)]
+    half_gradients: bool,
+    #[command(flatten)]
+    report: Report,
     #[command(flatten)]
     compute: Compute,
     #[command(flatten)]
@@ -65,7 +80,11 @@ pub(crate) struct Arguments {
 }
 
 impl Arguments {
-    fn options(&self) -> Result<FinetuneOptions> {
+    fn checkpoint(&self) -> PathBuf {
+        self.out.with_added_extension("checkpoint")
+    }
+
+    fn options(&self, ranks: Option<Ranks>) -> FinetuneOptions {
         let mut options = FinetuneOptions::default();
         options.image = self.image.options();
         (options.threads, options.device) = (self.compute.threads, self.compute.device);
@@ -73,20 +92,53 @@ impl Arguments {
         (options.optimizer, options.loss, options.freeze) =
             (self.optimizer, self.loss.clone(), self.freeze.clone());
         (options.augment, options.val_split, options.seed) = (self.augment, self.val_split, self.seed);
-        options.memory = self.memory;
-        Ok(options)
+        (options.memory, options.ranks) = (self.memory, ranks);
+        (options.checkpoint, options.resume) = (Some(self.checkpoint()), self.resume);
+        options.checkpoint_every = self.checkpoint_every.map(Duration::from_secs);
+        options
     }
 }
 
-pub(super) fn run(arguments: &Arguments) -> Result<()> {
-    check_writable(&arguments.out)?;
-    let (options, mut reporter) = (arguments.options()?, Reporter::new());
-    let data =
-        Source::open_with(&arguments.data, &arguments.targets.options(), |event| reporter.show(event))?;
+pub(super) fn run(arguments: &Arguments, connect: Connect) -> Result<()> {
+    let Some(launched) = Ranks::launched() else { return train(arguments, None) };
+    // Ending MPI waits for every rank. One that fails just leaves, and the launcher then ends the others.
+    let ranks = ManuallyDrop::new(connect()?.with_half_gradients(arguments.half_gradients));
+    ensure!(ranks.size() == launched, Unsupported,
+        "{launched} processes were started, but MPI finds {}, so each would train a copy of its own", ranks.size();
+        "start them with the `mpirun` of the MPI that Tenon uses");
+    train(arguments, Some(Ranks::clone(&ranks))).at(|| format!("rank {}", ranks.rank()))?;
+    drop(ManuallyDrop::into_inner(ranks));
+    Ok(())
+}
+
+fn train(arguments: &Arguments, ranks: Option<Ranks>) -> Result<()> {
+    let is_first = ranks.as_ref().is_none_or(|ranks| ranks.rank() == 0);
+    if is_first {
+        check_writable(&arguments.out)?;
+        arguments.report.check()?;
+    }
+    let mut reporter = is_first.then(Reporter::new);
+    let mut show = move |event: Event<'_>| reporter.as_mut().map_or(Ok(()), |reporter| reporter.show(event));
+    let data = Source::open_with(&arguments.data, &arguments.targets.options(), &mut show)?;
     let model = arguments.text.load(&arguments.model)?;
-    let result = tenon::finetune(&model, data, &options, move |event| reporter.show(event));
+    let signals = &Deferral::new();
+    let result = tenon::finetune(&model, data, &arguments.options(ranks), move |event| {
+        show(event).and(signals.check())
+    });
     let result = result.map_err(|error| arguments.model.blame(error))?;
-    result.model.save(&arguments.out)?;
+    if !is_first {
+        return Ok(());
+    }
+    let checkpoint = arguments.checkpoint();
+    result.model.save(&arguments.out).map_err(|error| match checkpoint.exists() {
+        true => error.help("make room, and `--resume` then writes it without training again"),
+        false => error,
+    })?;
+    arguments.report.write(|path| result.write_report(path))?;
+    for spent in [checkpoint.with_added_extension("partial"), checkpoint] {
+        // One that stays does no harm.
+        let _ = std::fs::remove_file(spent);
+    }
 
     let out = arguments.out.to_string_lossy();
     if arguments.format.json {

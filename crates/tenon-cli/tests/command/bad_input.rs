@@ -79,6 +79,8 @@ fn wrong_usage_has_a_status_of_its_own() {
         "inspect m.onnx --input-shape x=1,3,8.5,8",
         "edit m.onnx --out new.onnx",
         "diff m.onnx",
+        "train m.onnx --data data --out new.onnx --lr 0",
+        "train m.onnx --data data --out new.onnx --lr nan",
         "bench m.onnx --threads 0",
         "bench m.onnx --device tpu",
     ];

@@ -191,11 +191,10 @@ fn bad_input_is_explained_before_any_training() {
         "q.onnx",
         "in x [1,4]; out y [1,4]; floats s [0.1]; q = QuantizeLinear x s; y = DequantizeLinear q s",
     );
-    let cases: [(&str, &[&str]); 8] = [
+    let cases: [(&str, &[&str]); 7] = [
         ("train m.onnx --data data --out missing/new.onnx", &["missing", "doesn't exist"]),
         ("train m.onnx --data nowhere --out new.onnx", &["nowhere"]),
         ("train m.onnx --data one --out new.onnx", &["only one class"]),
-        ("train m.onnx --data data --out new.onnx --lr 0", &["learning rate"]),
         ("train m.onnx --data data --out new.onnx --val-split 0 --freeze conv9", &["conv9", "did you mean"]),
         ("train q.onnx --data data --out new.onnx", &["q.onnx", "quantised", "float model"]),
         ("eval m.onnx --data data", &["no class named `bag`", "t-shirt"]),

@@ -1,5 +1,6 @@
 //! Samples and their targets. Any kind of input goes with any kind of target.
 
+mod fingerprint;
 mod split;
 mod targets;
 
@@ -9,6 +10,7 @@ use std::sync::Arc;
 
 use tenon_tensor::{DType, Error, Result, Tensor, bail, ensure};
 
+pub use self::fingerprint::Fingerprint;
 pub(crate) use self::targets::{Classes, Columns, Targets};
 use crate::cache::{Cache, Key};
 use crate::picture::{Fitted, Frame, Picture};
@@ -138,6 +140,13 @@ impl Dataset {
     pub fn stored_picture(&self, index: usize) -> Option<&Picture> {
         let Inputs::Pictures(pictures) = &*self.inputs else { return None };
         pictures.get(*self.ids.get(index)?)
+    }
+
+    /// A sample's picture as a PNG that fits a square of this `side`, if it has one that can be read.
+    #[doc(hidden)]
+    pub fn thumbnail(&self, index: usize, side: usize) -> Option<Vec<u8>> {
+        let opened = self.path(index).and_then(|path| Picture::open(path).ok());
+        opened.as_ref().or(self.stored_picture(index))?.thumbnail(side)
     }
 
     /// The same samples, keeping at most `bytes` of decoded pictures and not the usual 1 GiB.

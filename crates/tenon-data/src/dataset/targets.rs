@@ -291,7 +291,7 @@ impl Dataset {
         Some(&self.names()[self.masks()?.one_sided_class(&self.ids)?])
     }
 
-    fn masks(&self) -> Option<&Masks> {
+    pub(super) fn masks(&self) -> Option<&Masks> {
         if let Targets::Masks(masks) = &self.targets { Some(masks) } else { None }
     }
 }

@@ -75,14 +75,22 @@ impl Legend {
 
     /// How to read other masks that are meant for it.
     pub fn reading(&self) -> Ignore {
-        if self.values.contains(&VOID) { Ignore::Nothing } else { Ignore::Usual }
+        let usual = if self.values.contains(&VOID) { Ignore::Nothing } else { Ignore::Usual };
+        self.ignored.map_or(usual, Ignore::Value)
+    }
+
+    /// The same with its classes in this `order`.
+    #[must_use]
+    pub fn reordered(&self, order: &[usize]) -> Self {
+        Self { values: order.iter().map(|&class| self.values[class]).collect(), ..self.clone() }
     }
 
     pub(super) fn class_of(&self, value: u32) -> Option<usize> {
         self.values.iter().position(|&own| own == value).filter(|_| Some(value) != self.ignored)
     }
 
-    pub(super) fn names(&self) -> Vec<String> {
+    /// What its classes are called, unless a file names them.
+    pub fn names(&self) -> Vec<String> {
         self.values.iter().copied().map(show_value).collect()
     }
 }

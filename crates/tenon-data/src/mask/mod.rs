@@ -74,7 +74,7 @@ impl Masks {
     /// For a model that has learnt `legend`. Each of the masks at `ids` must hold only what it knows.
     pub fn recoded(&self, ids: &[usize], legend: &Legend, names: &[String]) -> Result<Self> {
         let is_binary = |legend: &Legend| matches!(legend.values[..], [0, 1 | 255]);
-        let is_alike = is_binary(legend) && is_binary(&self.legend);
+        let is_alike = is_binary(legend) && is_binary(&self.legend) && legend.ignored.is_none();
         let (legend, mut ignored) = (if is_alike { &self.legend } else { legend }, self.ignored.clone());
         ignored.extend(legend.ignored);
         ensure!(legend.classes() <= MAX_CLASSES, Unsupported, "masks can tell at most {MAX_CLASSES} classes apart, not {}", legend.classes();

@@ -91,9 +91,13 @@ impl<'a> Chooser<'a> {
         let chosen = expected.clone().unwrap_or_else(|| chooser.narrowed(&others));
         let choice = chooser.decide(chosen.clone(), expected.is_some())?;
         others.retain(|column| !chosen.contains(column) && table.has_title(*column));
-        if matches!(choice, Choice::Flags(_) | Choice::Numbers(_) | Choice::OneHot(_)) && !others.is_empty() {
-            let reason =
-                if expected.is_some() { "the model was not trained on them" } else { "`--columns` chooses" };
+        let has_several = matches!(choice, Choice::Flags(_) | Choice::Numbers(_) | Choice::OneHot(_));
+        if (has_several || table.has_texts) && !others.is_empty() {
+            let reason = match () {
+                () if table.has_texts => format!("a sample is one text, from `{}`", table.title(table.input)),
+                () if expected.is_some() => "the model was not trained on them".into(),
+                () => "`--columns` chooses".into(),
+            };
             warnings.push(format!("these columns are not used: {} ({reason})", titles(table, &others)));
         }
         Ok(choice)

@@ -27,6 +27,7 @@ pub(super) struct Table<'a> {
     pub delimiter: u8,
     /// The column of the inputs.
     pub input: usize,
+    pub has_texts: bool,
     /// The column that says which part a sample is in.
     pub part: Option<usize>,
 }
@@ -69,7 +70,7 @@ impl<'a> Table<'a> {
         delimiter: u8,
         input: usize,
     ) -> Self {
-        let table = Self { file, header, body, delimiter, input, part: None };
+        let table = Self { file, header, body, delimiter, input, has_texts: false, part: None };
         let part =
             PART_TITLES.iter().find_map(|title| table.column(title).ok()).filter(|&column| column != input);
         Self { part, ..table }

@@ -79,7 +79,9 @@ impl TextSheet {
     fn table<'a>(&'a self, path: &'a Path) -> Table<'a> {
         let header = &self.rows[0];
         let body = self.rows.iter().filter(|row| row.cells != header.cells);
-        Table::new(path, Some(header), body.collect(), self.delimiter, self.column)
+        let mut table = Table::new(path, Some(header), body.collect(), self.delimiter, self.column);
+        table.has_texts = true;
+        table
     }
 
     fn texts(&self, table: &Table) -> Result<Vec<Arc<str>>> {

@@ -42,6 +42,16 @@ impl Picture {
         self.pixels.chunks_exact_mut(self.width * self.channels)
     }
 
+    /// As a PNG, shrunk to fit a square of this `side`.
+    pub(crate) fn thumbnail(&self, side: usize) -> Option<Vec<u8>> {
+        let longest = self.height.max(self.width).max(side);
+        let [height, width] = [self.height, self.width].map(|own| (own * side / longest).max(1));
+        let (small, mut png) = (resize::resize(self, (height, width), 0..height, 0..width), Vec::new());
+        let colours = if self.channels == 1 { ExtendedColorType::L8 } else { ExtendedColorType::Rgb8 };
+        PngEncoder::new(&mut png).write_image(&small.pixels, width as u32, height as u32, colours).ok()?;
+        Some(png)
+    }
+
     /// The luma of an RGB picture, by ITU-R 601.
     fn to_grey(&self) -> Self {
         let luma = |rgb: &[u8; 3]| {

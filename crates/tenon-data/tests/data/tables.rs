@@ -59,7 +59,7 @@ fn a_bad_row_is_named() {
         ("pics/a 1.png,\"a\npics/café.png,b", "line 1: the label runs on"),
         ("pics/a 1.png,a,b", "several columns"),
         ("pics/a 1.png", "no labels"),
-        ("pics/a 1.png;0,25\npics/café.png;1,5", "measurements"),
+        ("pics/a 1.png;0,25\npics/café.png;1,5 kg", "`1,5 kg` is not a number"),
         ("1,2\n3,4", "no column holds"),
         ("", "no column holds"),
     ] {

@@ -119,6 +119,19 @@ impl<'a> Run<'a> {
         either!(self, inner => inner.phase(phase))
     }
 
+    /// On the CPU, `updated` sees each variable by its slot as soon as it has been written.
+    pub(crate) fn watched_phase(
+        &mut self,
+        phase: Phase,
+        updated: &mut dyn FnMut(usize, &[u8]),
+    ) -> Result<()> {
+        match self {
+            Self::Cpu(inner) => inner.watched_phase(phase, updated),
+            #[cfg(feature = "gpu")]
+            Self::Gpu(inner) => inner.phase(phase),
+        }
+    }
+
     pub(crate) fn output(&self, index: usize) -> Result<Tensor> {
         either!(self, inner => inner.output(index))
     }

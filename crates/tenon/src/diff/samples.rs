@@ -9,6 +9,7 @@ use crate::{Feeds, ImageOptions, Model};
 
 impl Source {
     /// About `count` samples, drawn evenly across the classes, in batches that `model` takes as it is.
+    #[doc(hidden)]
     pub fn feeds_for(
         &self,
         model: &Model,

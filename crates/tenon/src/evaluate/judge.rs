@@ -6,6 +6,7 @@ use tenon_tensor::{DType, Result, Tensor, ensure};
 
 use super::labels::{self, Ranked};
 use super::metrics::{self, Evaluation, Tally};
+use super::mistakes;
 use super::numbers::Errors;
 use crate::Loss;
 use crate::device::Compute;
@@ -96,7 +97,7 @@ impl Judge {
         watch: Watch,
         mut run: impl FnMut(&NamedFeeds, &Tensor) -> Result<Vec<Tensor>>,
     ) -> Result<Verdict> {
-        let mut sums = self.no_sums();
+        let (mut sums, mut worst) = (self.no_sums(), Vec::new());
         let skipped = reader.for_each(stage, watch, |step| {
             let truth = self.goal.encode(&step.targets, None, &self.scores)?;
             self.check(&truth)?;
@@ -105,7 +106,19 @@ impl Judge {
             if let Some(loss) = results.get(1) {
                 sums.loss += loss.to_vec::<f64>()?[0] * step.len() as f64;
             }
-            self.count(&mut sums, results[0].as_slice()?, &truth)
+            let scores = results[0].as_slice::<f32>()?;
+            self.count(&mut sums, scores, &truth)?;
+            let truth = truth.to_vec::<f32>()?;
+            let rows =
+                scores.chunks((scores.len() / step.len()).max(1)).zip(truth.chunks(truth.len() / step.len()));
+            worst.extend(
+                step.indices
+                    .iter()
+                    .zip(rows)
+                    .filter_map(|(&index, (scores, truth))| self.mistake(index, scores, truth)),
+            );
+            mistakes::keep_worst(&mut worst);
+            Ok(())
         })?;
         let (names, errors) = (self.goal.names(), sums.errors.finish(String::new()));
         let each = sums.errors_of_each.iter().zip(names);
@@ -118,6 +131,8 @@ impl Judge {
             mae: errors.as_ref().map(|errors| errors.mae),
             rmse: errors.map(|errors| errors.rmse),
             targets: each.filter_map(|(errors, name)| errors.finish(name.clone())).collect(),
+            mistakes: worst,
+            dataset: reader.dataset().cloned(),
             ..Evaluation::default()
         };
         match self.goal {

@@ -1,9 +1,9 @@
 //! The figures that say how well a model does.
 
 use serde_json::{Value, json};
-use tenon_data::{Broken, Task};
+use tenon_data::{Broken, Dataset, Task};
 
-use super::{LabelScore, TargetScore};
+use super::{LabelScore, Mistake, TargetScore};
 
 /// With more classes than this, a confusion matrix is too large to be of use.
 const MAX_CONFUSION: usize = 2048;
@@ -38,6 +38,10 @@ pub struct Evaluation {
     pub advice: Option<String>,
     /// For a trainer with losses by name: each output's own figures, with its loss before its weight.
     pub outputs: Vec<(String, Evaluation)>,
+    /// The worst first.
+    pub(crate) mistakes: Vec<Mistake>,
+    /// What those are positions in.
+    pub(crate) dataset: Option<Dataset>,
 }
 
 /// How often a model chose the right class, for each sample or for each pixel or token. Scores are fractions.
@@ -161,6 +165,25 @@ impl Evaluation {
         let known = figures.into_iter().filter_map(|(key, figure)| Some((key, figure?.into())));
         let json = [("samples", Value::from(self.samples))].into_iter().chain(known).collect();
         self.with_outputs(json, Self::headline)
+    }
+
+    /// As much as a [`headline`](Self::headline) tells.
+    pub(crate) fn from_headline(json: &Value) -> Self {
+        let figure = |key: &str| json[key].as_f64();
+        let accuracy =
+            figure("top1").zip(figure("top5")).zip(figure("balanced")).map(|((top1, top5), balanced)| {
+                Accuracy {
+                    top1,
+                    top5,
+                    balanced,
+                    miou: figure("miou"),
+                    dice: figure("dice"),
+                    ..Accuracy::default()
+                }
+            });
+        let [loss, auroc, f1, mae, rmse] = ["loss", "auroc", "f1", "mae", "rmse"].map(figure);
+        let samples = json["samples"].as_u64().unwrap_or(0) as usize;
+        Self { samples, loss, accuracy, auroc, f1, mae, rmse, ..Self::default() }
     }
 
     /// The fraction that sums up its task, and what that is called. Numbers have none.

@@ -4,6 +4,7 @@ mod diagnose;
 mod judge;
 mod labels;
 mod metrics;
+mod mistakes;
 mod numbers;
 
 use tenon_tensor::{Result, ensure};
@@ -13,6 +14,7 @@ pub(crate) use self::judge::{Judge, Verdict};
 pub use self::labels::LabelScore;
 pub(crate) use self::labels::best_threshold;
 pub use self::metrics::{Accuracy, ClassScore, Evaluation};
+pub(crate) use self::mistakes::Mistake;
 pub(crate) use self::numbers::Moments;
 pub use self::numbers::TargetScore;
 use crate::data::{Samples, Source};

@@ -11,9 +11,10 @@ use tenon_tensor::{DType, ErrorKind, Result, Rng, Tensor, TensorType, error};
 use super::int8::at_port;
 use super::program::Lowering;
 use super::setting::Setting;
+use crate::arrays::to_arrays;
 use crate::event::Watch;
 use crate::feeds::NamedFeeds;
-use crate::{Event, Session, Stage, to_arrays};
+use crate::{Event, Session, Stage};
 
 /// How many vectors are made of noise, unless the user says.
 const VECTORS: usize = 2;

@@ -3,7 +3,7 @@
 use tenon_data::{Augment, Dataset};
 use tenon_tensor::Result;
 
-use super::choice::{self, Standing};
+use super::choice::{self, Mark, Standing};
 use super::{LOSS_SAMPLES, Setup};
 use crate::data::Samples;
 use crate::evaluate::Verdict;
@@ -73,7 +73,7 @@ impl Setup {
 fn has_suffered(mirrored: &Verdict, plain: &Verdict) -> bool {
     if !plain.outcomes.is_empty() {
         return choice::merit(mirrored) < choice::merit(plain) - FLIP_COST
-            && choice::is_clearly_worse(mirrored, plain);
+            && Mark::of(mirrored).is_clearly_worse(&Mark::of(plain));
     }
     let figures = |verdict: &Verdict| -> Vec<_> {
         let labels = verdict

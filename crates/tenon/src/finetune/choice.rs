@@ -41,17 +41,30 @@ pub(super) fn merit(verdict: &Verdict) -> f64 {
     accuracy.map(|accuracy| accuracy.balanced).or(score).unwrap_or(-loss(verdict))
 }
 
-/// Whether `new` is worse than `old`, on the same samples, by more than chance explains.
-pub(super) fn is_clearly_worse(new: &Verdict, old: &Verdict) -> bool {
-    if new.outcomes.is_empty() {
-        let has_score = new.evaluation.score().is_some();
-        return if has_score {
-            merit(new) < merit(old) - SCORE_GAP
-        } else {
-            loss(new) > LOSS_RATIO * loss(old)
-        };
+/// The part of a verdict that choices rest on.
+#[derive(Clone)]
+pub(crate) struct Mark {
+    pub(super) loss: f64,
+    pub(super) merit: f64,
+    /// Whether its merit is more than the negated loss.
+    pub(super) has_score: bool,
+    pub(super) outcomes: Vec<(usize, bool)>,
+}
+
+impl Mark {
+    pub(super) fn of(verdict: &Verdict) -> Self {
+        let has_score = verdict.evaluation.score().is_some();
+        Self { loss: loss(verdict), merit: merit(verdict), has_score, outcomes: verdict.outcomes.clone() }
     }
-    has_lost_ground(&new.outcomes, &old.outcomes)
+
+    /// Whether it is worse than `old`, on the same samples, by more than chance explains.
+    pub(super) fn is_clearly_worse(&self, old: &Self) -> bool {
+        match () {
+            () if !self.outcomes.is_empty() => has_lost_ground(&self.outcomes, &old.outcomes),
+            () if self.has_score => self.merit < old.merit - SCORE_GAP,
+            () => self.loss > LOSS_RATIO * old.loss,
+        }
+    }
 }
 
 /// A paired test of the balanced accuracy: only samples on which the two differ add to its noise.
@@ -67,33 +80,42 @@ fn has_lost_ground(new: &[(usize, bool)], old: &[(usize, bool)]) -> bool {
     lost > STANDARD_ERRORS * f64::sqrt(variance)
 }
 
-/// Keeps the latest epoch that is not clearly worse than the best. Of two that can't be told apart, the
-/// one that has trained for longer is the better bet.
-pub(super) struct Choice {
-    best: Standing,
-    /// On the training samples, before anything was fitted.
-    first_loss: f64,
+/// The marks of a [`Standing`].
+#[derive(Clone)]
+pub(crate) struct Marks {
+    pub(super) training: Mark,
+    pub(super) validation: Option<Mark>,
 }
 
-impl Choice {
-    pub(super) fn new(start: Standing, first_loss: f64) -> Self {
-        Self { best: start, first_loss }
+impl Marks {
+    pub(super) fn of(standing: &Standing) -> Self {
+        Self {
+            training: Mark::of(&standing.training),
+            validation: standing.validation.as_ref().map(Mark::of),
+        }
     }
 
-    /// Whether the epoch that came to `standing` takes the place of the one that is kept so far.
-    pub(super) fn admits(&mut self, standing: &Standing) -> bool {
-        let (now, before) = (&standing.training, &self.best.training);
+    fn main(&self) -> &Mark {
+        self.validation.as_ref().unwrap_or(&self.training)
+    }
+
+    /// Whether the epoch that came to `new` is kept, where these are the best so far; they follow it if it is better.
+    ///
+    /// The latest epoch that is not clearly worse than the best is kept: of two that can't be told apart, the one
+    /// that has trained for longer is the better bet. `first_loss` is from before anything was fitted.
+    pub(super) fn admits(&mut self, new: Self, first_loss: f64) -> bool {
+        let (now, before) = (&new.training, &self.training);
         // A handful of validation samples can't show even this.
         let is_wrecked =
-            loss(now) > self.first_loss || !now.outcomes.is_empty() && merit(now) < WRECKED * merit(before);
-        if is_wrecked && merit(standing.main()) <= merit(self.best.main()) {
+            now.loss > first_loss || !now.outcomes.is_empty() && now.merit < WRECKED * before.merit;
+        if is_wrecked && new.main().merit <= self.main().merit {
             return false;
         }
         // Without a validation set, fitting the training samples less closely is no fault.
-        let is_worse = (standing.validation.is_some() || now.outcomes.is_empty())
-            && is_clearly_worse(standing.main(), self.best.main());
-        if merit(standing.main()) >= merit(self.best.main()) {
-            self.best = standing.clone();
+        let is_worse =
+            (new.validation.is_some() || now.outcomes.is_empty()) && new.main().is_clearly_worse(self.main());
+        if new.main().merit >= self.main().merit {
+            *self = new;
         }
         !is_worse
     }

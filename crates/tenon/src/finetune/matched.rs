@@ -11,6 +11,8 @@ use crate::device::compute;
 use crate::evaluate::{self, Judge};
 use crate::event::{Event, Watch};
 use crate::intake::{Intake, Reader};
+use crate::summed_head::with_one_head;
+use crate::survey::Survey;
 use crate::task::{Census, Clues, Found, Goal, Meaning, Scores};
 use crate::tokens::with_pooled_head;
 use crate::{Loss, Memory};
@@ -51,12 +53,25 @@ impl Matched {
         if let Some(validation) = &mut validation {
             skipped.extend(validation.verify(&intake, watch)?);
         }
+        let is_sound =
+            |model: &Model| Survey::of(model, &intake.example).is_ok_and(|survey| survey.errors.is_empty());
+        if let Some(merged) = with_one_head(&intake.model)?.filter(is_sound) {
+            intake.model = merged;
+        }
         let is_encoder = intake.text.is_some() && Meaning::of(&intake.model)?.task.is_none();
         let pooled = if is_encoder { with_pooled_head(&intake.model, &intake.example)? } else { None };
         let is_blank = pooled.is_some();
         intake.model = pooled.unwrap_or(intake.model);
         let clues = Clues { named: source.task(), loss: options.loss.as_ref(), ..Clues::default() };
         let Found { mut goal, scores, census } = Found::of(&intake, &train, clues, watch)?;
+        let was_ignored = Meaning::of(&intake.model)?.legend.and_then(|legend| legend.ignored());
+        if let (Some(value), Goal::Positions { legend: Some(legend), .. }) = (was_ignored, &goal)
+            && legend.names().contains(&value)
+        {
+            watch(Event::Warning(&format!(
+                "the model has learnt to ignore {value}, which here is a class; `--ignore {value}` leaves it out again"
+            )))?;
+        }
         let head;
         (intake.model, head) =
             targets::fit_outputs(&intake.model, is_blank, &scores, &mut goal, &train, options.seed)?;
@@ -80,13 +95,19 @@ impl Matched {
         let Some(fixed) = self.intake.fixed_batch else {
             return Ok(options
                 .batch_size
-                .unwrap_or_else(|| schedule::batch_size(samples, &self.goal))
+                .unwrap_or_else(|| schedule::batch_size(samples, &self.goal, options.rank_count()))
                 .min(samples));
         };
-        if options.batch_size != Some(fixed) {
+        let total = fixed * options.rank_count();
+        if options.batch_size != Some(total) {
             watch(Event::Warning(&format!("the model's batch size can't be freed, so it stays at {fixed}")))?;
         }
-        Ok(fixed)
+        Ok(total)
+    }
+
+    /// The fewest rows that a rank gets of a batch. The caller's own batches are each one rank's.
+    pub(super) fn rows_of_each(&self, batch_size: usize, options: &FinetuneOptions) -> usize {
+        if self.train.dataset().is_some() { batch_size / options.rank_count() } else { batch_size }
     }
 
     /// Each class or label, with the number of training samples that have it.

@@ -1,6 +1,7 @@
 //! The recipe that fine-tunes any model with no tuning.
 
 mod augment;
+mod checkpoint;
 mod choice;
 mod features;
 mod head;
@@ -11,6 +12,7 @@ mod options;
 mod plan;
 mod rate;
 mod rows;
+mod run;
 mod schedule;
 mod setup;
 mod targets;
@@ -19,21 +21,26 @@ use std::time::Instant;
 
 use serde_json::{Value, json};
 use tenon_data::Broken;
+use tenon_tensor::file::check_writable;
 use tenon_tensor::{Result, ensure};
 
-use self::choice::{Choice, Standing};
+use self::checkpoint::{Checkpoint, Identity, Record, Settled};
+use self::choice::{Marks, Standing};
 pub use self::options::{FinetuneOptions, OptimizerKind};
 use self::plan::HeadPlan;
 pub use self::plan::Plan;
+use self::run::Run;
 use self::setup::Setup;
 use crate::data::Source;
-use crate::device::compute;
+use crate::device::{Compute, compute};
 use crate::evaluate::{self, Evaluation, Judge, Verdict};
 use crate::event::{Event, Stage, Watch};
 use crate::intake::Reader;
+use crate::ranks::agreed;
 use crate::statistics::Statistics;
 use crate::task::{Goal, Meaning, detector};
-use crate::{Epoch, Model, TrainerOptions};
+use crate::text::units::counted;
+use crate::{Epoch, Model};
 
 /// How many training samples batch norm's statistics come from.
 const STATISTICS_SAMPLES: usize = 256;
@@ -67,6 +74,8 @@ pub struct Finetuned {
     pub kept_epoch: usize,
     /// The pictures that could not be read.
     pub skipped: Vec<Broken>,
+    /// What a report shows: the validation set or, without one, some training samples.
+    pub(crate) shown: Evaluation,
 }
 
 impl Finetuned {
@@ -86,8 +95,8 @@ impl Finetuned {
 
 /// Fine-tunes `model` on the training part of `data`.
 ///
-/// It infers the [task](crate::Task), replaces the head if the targets differ and fits it on frozen features, restores batch norm, trains with
-/// a warm-up and cosine decay, and keeps the epoch that does best on the validation set.
+/// It infers the [task](crate::Task), replaces the head if the targets differ and fits it on frozen features, restores
+/// batch norm, trains with a warm-up and cosine decay, and keeps the epoch that does best on the validation set.
 pub fn finetune(
     model: &Model,
     data: impl Into<Source>,
@@ -95,10 +104,81 @@ pub fn finetune(
     mut watch: impl FnMut(Event<'_>) -> Result<()>,
 ) -> Result<Finetuned> {
     let (source, watch): (Source, Watch) = (data.into(), &mut watch);
+    let (mut options, ranks) = (options.clone(), options.ranks.as_ref());
+    let identity = agreed(ranks, identify(model, &source, &options, watch))?;
+    if let Some(ranks) = ranks {
+        ranks.check_alike(
+            "another model, other data or other settings",
+            &format!("{identity:?} {}", options.resume),
+        )?;
+        Compute { device: options.device, threads: options.threads } = ranks.share_of(compute!(options));
+    }
+    let path = options.checkpoint.as_ref().filter(|_| options.resume);
+    let earlier = path.map(|path| Checkpoint::open(path, &identity, ranks)).transpose()?.flatten();
+    if let Some(Settled { epochs, batch_size, .. }) = earlier.as_ref().map(|earlier| earlier.record.settled) {
+        (options.epochs, options.batch_size) = (Some(epochs), Some(batch_size));
+    }
+    let begun = begin(model, &source, &options, earlier.as_ref().map(|earlier| &earlier.record), watch);
+    let (mut setup, mut result, mut kept) = agreed(ranks, begun)?;
+    if let Some(ranks) = ranks {
+        // Machines of different kinds may round their way to different choices.
+        let mut chosen = [setup.plan.lr, setup.plan.augment.flip.into()];
+        ranks.broadcast(bytemuck::cast_slice_mut(&mut chosen))?;
+        (setup.plan.lr, setup.plan.augment.flip) = (chosen[0], chosen[1] > 0.0);
+    }
+    let Plan { epochs, batch_size, lr, augment, .. } = setup.plan;
+    if epochs > 0 {
+        let (settled, best) = (Settled { epochs, batch_size, lr, augment }, Marks::of(&kept));
+        let fresh = Record {
+            identity,
+            settled,
+            epochs: Vec::new(),
+            stretch: Default::default(),
+            best,
+            kept_epoch: 0,
+        };
+        let run = agreed(ranks, Run::new(&setup, &options, &result.model.0, fresh, earlier, watch))?;
+        kept = run.finish(&mut result, watch)?.unwrap_or(kept);
+    }
+    setup.finish(&mut result, &kept)?;
+    Ok(result)
+}
+
+/// Checks what the run is given, and describes it if a checkpoint or another rank needs that.
+fn identify(model: &Model, source: &Source, options: &FinetuneOptions, watch: Watch) -> Result<Identity> {
     options.check()?;
     source.warn(watch)?;
+    let is_first = options.ranks.as_ref().is_none_or(|ranks| ranks.rank() == 0);
+    if let Some(path) = options.checkpoint.as_ref().filter(|_| is_first) {
+        check_writable(path)?;
+        match (options.resume, path.exists()) {
+            (true, false) => {
+                watch(Event::Note(&format!("there is no `{}`, so training starts afresh", path.display())))?
+            }
+            (false, true) => watch(Event::Warning(&format!(
+                "`{}` holds an earlier run, which this one will replace; `--resume` would go on with it",
+                path.display()
+            )))?,
+            _ => {}
+        }
+    }
+    let is_needed = options.checkpoint.is_some() || options.ranks.is_some();
+    if is_needed { Identity::of(&model.0, source, options, watch) } else { Ok(Identity::default()) }
+}
+
+/// All that comes before the first epoch. It gives the result as it then stands.
+fn begin(
+    model: &Model,
+    source: &Source,
+    options: &FinetuneOptions,
+    earlier: Option<&Record>,
+    watch: Watch,
+) -> Result<(Setup, Finetuned, Standing)> {
     let mut setup =
-        Setup::new(&model.0, &source, options, watch).map_err(|error| detector::explain(&model.0, error))?;
+        Setup::new(&model.0, source, options, watch).map_err(|error| detector::explain(&model.0, error))?;
+    if let Some(Record { settled, .. }) = earlier {
+        (setup.plan.lr, setup.plan.augment) = (settled.lr, settled.augment);
+    }
     watch(Event::Plan(&setup.plan))?;
 
     let started = Instant::now();
@@ -109,7 +189,8 @@ pub fn finetune(
     let is_known = matches!(setup.plan.head, HeadPlan::Kept { is_known: true, .. });
     let knows_classes =
         (is_known || !before.training.outcomes.is_empty()) && !is_unfit(&before.training.evaluation);
-    if fitted.is_none() && knows_classes && options.lr.is_none() && setup.plan.epochs > 0 {
+    if fitted.is_none() && knows_classes && options.lr.is_none() && earlier.is_none() && setup.plan.epochs > 0
+    {
         setup.plan.lr = rate::for_known_classes(setup.plan.lr);
         let lr = setup.plan.lr;
         watch(Event::Note(&format!(
@@ -118,6 +199,7 @@ pub fn finetune(
     }
     let (model, standing) = fitted.unwrap_or_else(|| (setup.intake.model.clone(), before));
     if options.augment.is_none()
+        && earlier.is_none()
         && let Some(reason) = setup.case_against_flips(&model, &standing, watch)?
     {
         watch(Event::Note(&format!("{reason}, so flips are left out (`--augment` overrules this)")))?;
@@ -127,9 +209,13 @@ pub fn finetune(
     let (loss, seconds) = (choice::loss(&standing.training), started.elapsed().as_secs_f64());
     let start = Epoch { number: 0, loss, validation: validation.clone(), seconds, ..Epoch::default() };
     watch(Event::Epoch(&start))?;
+    if let Some(Record { epochs, stretch, .. }) = earlier {
+        let [epochs, steps] = [counted(epochs.len(), "epoch"), counted(stretch.steps, "step")];
+        watch(Event::Note(&format!("resuming after {epochs} and {steps}")))?;
+    }
 
     let (plan, skipped) = (setup.plan.clone(), setup.skipped.clone());
-    let mut result = Finetuned {
+    let result = Finetuned {
         model: Model(model),
         plan,
         loss_before,
@@ -138,13 +224,9 @@ pub fn finetune(
         epochs: vec![start],
         kept_epoch: 0,
         skipped,
+        shown: Evaluation::default(),
     };
-    let mut kept = standing.clone();
-    if setup.plan.epochs > 0 {
-        kept = setup.train(&mut result, Choice::new(standing, loss_before), watch)?.unwrap_or(kept);
-    }
-    setup.finish(&mut result, &kept)?;
-    Ok(result)
+    Ok((setup, result, standing))
 }
 
 fn is_unfit(evaluation: &Evaluation) -> bool {
@@ -229,6 +311,11 @@ impl Setup {
     /// Makes `result` speak in the data's terms: with its numbers in their units, and a threshold for each label.
     fn finish(&self, result: &mut Finetuned, kept: &Standing) -> Result<()> {
         let Judge { goal, scores, units, .. } = &self.judge;
+        let raw = self
+            .raw_validation
+            .clone()
+            .unwrap_or_else(|| self.raw_train.evenly(LOSS_SAMPLES, self.trainer.seed));
+        result.shown = Evaluation { dataset: raw.dataset().cloned(), ..kept.main().evaluation.clone() };
         if !units.is_empty() {
             result.model = Model(result.model.0.with_head_rescaled(units)?);
         }
@@ -242,6 +329,7 @@ impl Setup {
                 .map(|label| label.iter().map(|&(score, holds)| (scores.chance(score), holds)).collect());
             meaning.thresholds = chances.map(evaluate::best_threshold).collect();
             validation.score_labels(names, ranked, &meaning.thresholds, scores);
+            result.shown.score_labels(names, ranked, &meaning.thresholds, scores);
         }
         result.model = Model(meaning.stored_in(&result.model.0));
         Ok(())
@@ -259,40 +347,5 @@ impl Setup {
             &model.restore_batch_norm(&statistics.finish())?,
             self.plan.steps * self.plan.epochs,
         )
-    }
-
-    /// Gives the standing of the epoch that is kept, if one is.
-    fn train(&self, result: &mut Finetuned, mut choice: Choice, watch: Watch) -> Result<Option<Standing>> {
-        let Plan { epochs, steps, .. } = self.plan;
-        let options = TrainerOptions {
-            schedule: Some(schedule::rate(steps.saturating_mul(epochs))),
-            ..self.trainer.clone()
-        };
-        let start = self.with_batch_norm(&result.model.0, watch)?;
-        let mut trainer = self.trainer_of(&start, &options)?;
-        let shares = self.scales.shares(&result.model.0, self.plan.optimizer)?;
-        trainer.share_rate(|name| shares.get(name).copied().unwrap_or(1.0));
-        let (reader, mut kept) = (self.steps(), None);
-        for number in 1..=epochs {
-            let mut epoch = trainer.epoch(&reader, &self.judge, (number, epochs), watch)?;
-            trainer.rest();
-            let model = trainer.weights_in(&start)?.fold_batch_norm(true)?;
-            let standing = self.measure(&model, number, watch)?;
-            epoch.validation = standing.validation.clone().map(|verdict| verdict.evaluation);
-            watch(Event::Epoch(&epoch))?;
-            if choice.admits(&standing) {
-                (result.model, result.kept_epoch) = (Model(model), number);
-                (result.loss_after, result.validation) =
-                    (choice::loss(&standing.training), epoch.validation.clone());
-                kept = Some(standing);
-            }
-            result.epochs.push(epoch);
-        }
-        if result.kept_epoch == 0 {
-            watch(Event::Warning(
-                "every epoch left the model worse, so none is kept; try a lower `--lr`, or `--augment none`",
-            ))?;
-        }
-        Ok(kept)
     }
 }

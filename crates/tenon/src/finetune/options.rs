@@ -1,13 +1,15 @@
 //! What a user may decide about fine-tuning.
 
 use std::fmt;
+use std::path::PathBuf;
 use std::str::FromStr;
+use std::time::Duration;
 
 use tenon_data::Augment;
 use tenon_tensor::{Error, Result, bail, ensure};
 
 use crate::optim::{Adam, Optimizer, Sgd};
-use crate::{ImageOptions, Loss, Memory};
+use crate::{ImageOptions, Loss, Memory, Ranks};
 
 /// How [`finetune`](crate::finetune) trains. Whatever is left out is chosen from the model and the data.
 #[derive(Clone, Debug, Default)]
@@ -17,7 +19,7 @@ pub struct FinetuneOptions {
     pub image: ImageOptions,
     /// How many times to go through the data. With 0, only the head is fitted.
     pub epochs: Option<usize>,
-    /// The samples in a step.
+    /// The samples in a step, over all ranks.
     pub batch_size: Option<usize>,
     /// The learning rate at the end of the warm-up.
     pub lr: Option<f64>,
@@ -39,11 +41,25 @@ pub struct FinetuneOptions {
     pub threads: Option<usize>,
     /// Where to compute.
     pub device: crate::Device,
+    /// Where the run is saved after each epoch, every few minutes, and when `watch` stops it with
+    /// [`Interrupted`](crate::ErrorKind::Interrupted). The file stays, for the caller to remove once the model is safe.
+    pub checkpoint: Option<PathBuf>,
+    /// The longest time between two checkpoints; by default three minutes.
+    pub checkpoint_every: Option<Duration>,
+    /// Whether to go on from `checkpoint`, if it exists.
+    pub resume: bool,
+    /// The processes that train together. Each is given the same model, data and options, and gets the same result.
+    pub ranks: Option<Ranks>,
 }
 
 impl FinetuneOptions {
+    pub(super) fn rank_count(&self) -> usize {
+        self.ranks.as_ref().map_or(1, Ranks::size)
+    }
+
     pub(super) fn check(&self) -> Result<()> {
         ensure!(self.batch_size != Some(0), Input, "the batch size is 0"; "give at least 1");
+        ensure!(!self.resume || self.checkpoint.is_some(), Input, "there is nothing to resume from"; "name the `checkpoint`");
         let lr = self.lr.unwrap_or(1.0);
         ensure!(lr > 0.0 && lr.is_finite(), Input, "the learning rate is {lr}"; "give a number above 0, such as 1e-4");
         let share = self.val_split.unwrap_or(0.0);

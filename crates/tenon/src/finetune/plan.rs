@@ -57,6 +57,7 @@ pub struct Plan {
     /// The bytes of the frozen layers' results for all samples, if those are computed once and stored.
     pub feature_bytes: usize,
     pub(super) head: HeadPlan,
+    pub(super) ranks: usize,
     /// How texts are prepared.
     pub(super) text: Option<String>,
     /// The standard deviation and the mean of each number, if those are learnt standardised.
@@ -116,11 +117,12 @@ impl Plan {
             "augment": self.augment.to_string(),
             "head": head,
             "batch_norms": {"restored": self.norms.0, "rebased": self.norms.1},
-            "loss": self.loss_name(),
+            "loss": self.loss.name(),
             "optimizer": self.optimizer.to_string().to_lowercase(),
             "lr": self.lr,
             "epochs": self.epochs,
             "batch_size": self.batch_size,
+            "ranks": self.ranks,
             "trained": self.trained,
             "frozen": self.frozen,
             "working_bytes": self.working_bytes,
@@ -136,17 +138,6 @@ impl Plan {
             class_weights.as_ref()
         } else {
             None
-        }
-    }
-
-    fn loss_name(&self) -> &'static str {
-        match self.loss {
-            Loss::CrossEntropy(_) => "cross_entropy",
-            Loss::BinaryCrossEntropy => "binary_cross_entropy",
-            Loss::Mse => "mse",
-            Loss::L1 => "l1",
-            Loss::Dice => "dice",
-            Loss::CrossEntropyAndDice => "cross_entropy+dice",
         }
     }
 
@@ -221,9 +212,9 @@ impl Plan {
 
     fn norm_row(&self) -> Option<String> {
         match self.norms {
-            (0, 0) => self
-                .has_frozen_norms
-                .then(|| format!("frozen, and not restored, below a batch of {}", norms::MIN_BATCH)),
+            (0, 0) => self.has_frozen_norms.then(|| {
+                format!("frozen, and not restored, below a batch of {} for each process", norms::MIN_BATCH)
+            }),
             (restored, 0) => {
                 Some(format!("restored after {restored} convolutions, and folded again on saving"))
             }
@@ -269,8 +260,9 @@ impl fmt::Display for Plan {
                 (features > 0.0)
                     .then(|| format!("the frozen layers run once; their results take {features} MB")),
             ),
+            ("ranks", (self.ranks > 1).then(|| format!("{}, which share each batch", self.ranks))),
             ("batch norm", self.norm_row()),
-            ("loss", Some(format!("{}{weighted}", self.loss_name()))),
+            ("loss", Some(format!("{}{weighted}", self.loss.name()))),
             (
                 "schedule",
                 Some(format!(

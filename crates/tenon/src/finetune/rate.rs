@@ -10,10 +10,14 @@ use tenon_model::{Model, Parameter, Role};
 use tenon_tensor::{DType, Result, Tensor};
 
 use super::OptimizerKind;
+use crate::Task;
 
 /// By how much a step may change the layers' outputs in all, relative to their size.
 const CHANGE_WITH_BATCH_NORM: f64 = 4.0;
 const CHANGE_WITHOUT: f64 = 0.7;
+
+/// A classifier has learnt to disregard sizes and places. With less, it learns its samples' numbers by heart.
+const CHANGE_FOR_NUMBERS: f64 = 16.0;
 
 /// The most that a step moves a typical weight, relative to its size, however small the network.
 const MAX_STEP: f64 = 0.02;
@@ -74,8 +78,18 @@ impl Scales {
     }
 
     /// The peak learning rate.
-    pub(super) fn rate(&self, kind: OptimizerKind, has_batch_norm: bool, batch_size: usize) -> f64 {
-        let change = if has_batch_norm { CHANGE_WITH_BATCH_NORM } else { CHANGE_WITHOUT };
+    pub(super) fn rate(
+        &self,
+        kind: OptimizerKind,
+        task: Task,
+        has_batch_norm: bool,
+        batch_size: usize,
+    ) -> f64 {
+        let change = match (has_batch_norm, task) {
+            (true, Task::Regress) => CHANGE_FOR_NUMBERS,
+            (true, _) => CHANGE_WITH_BATCH_NORM,
+            (false, _) => CHANGE_WITHOUT,
+        };
         let adam = (change / self.sensitivity.abs()).min(MAX_STEP * self.typical);
         // A small batch's gradient is noisier, which Adam's own scaling makes up for by half.
         let share = batch_size.min(4 * USUAL_BATCH) as f64 / USUAL_BATCH as f64;

@@ -7,14 +7,17 @@ use crate::task::Goal;
 const WARM_UP: f64 = 0.15;
 
 /// Small datasets take smaller batches, to get more steps. So do masks, which say much about each picture.
-pub(super) fn batch_size(samples: usize, goal: &Goal) -> usize {
-    match samples {
-        ..2048 if goal.has_masks() => 8,
-        _ if goal.has_masks() => 16,
-        ..128 => 8,
-        128..512 => 16,
-        _ => 32,
-    }
+///
+/// Up to four ranks share one such batch.
+pub(super) fn batch_size(samples: usize, goal: &Goal, ranks: usize) -> usize {
+    ranks.div_ceil(4)
+        * match samples {
+            ..2048 if goal.has_masks() => 8,
+            _ if goal.has_masks() => 16,
+            ..128 => 8,
+            128..512 => 16,
+            _ => 32,
+        }
 }
 
 /// Enough for about 300 steps, or twice that for masks, whose edges take long to learn. A transformer learns

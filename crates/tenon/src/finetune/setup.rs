@@ -41,6 +41,7 @@ pub(super) struct Setup {
     pub(super) validation: Option<Reader>,
     /// The same before any features took the place of the inputs.
     pub(super) raw_train: Reader,
+    pub(super) raw_validation: Option<Reader>,
     /// What `train` and `validation` give, if not the model's inputs.
     pub(super) features: Features,
     pub(super) norms: Norms,
@@ -65,7 +66,8 @@ impl Setup {
             class_axis: Some(judge.scores.class_axis),
             freeze: options.freeze.clone(),
             memory: options.memory,
-            freeze_statistics: batch_size < norms::MIN_BATCH,
+            freeze_statistics: matched.rows_of_each(batch_size, options) < norms::MIN_BATCH,
+            ranks: options.ranks.clone(),
             seed: options.seed,
             threads: options.threads,
             device: options.device,
@@ -98,7 +100,9 @@ impl Setup {
             false => Norms::choose(&intake, &selection, &untrained)?,
         };
         let scales = Scales::of(&intake.model, &selection.trained, untrained.into_values().collect())?;
-        let lr = options.lr.unwrap_or_else(|| scales.rate(options.optimizer, norms.are_live, batch_size));
+        let lr = options
+            .lr
+            .unwrap_or_else(|| scales.rate(options.optimizer, judge.goal.task(), norms.are_live, batch_size));
         trainer.optimizer = options.optimizer.at(lr);
         let count = |parameters: &[Parameter]| {
             parameters.iter().map(|parameter| parameter.shape.iter().product::<usize>()).sum()
@@ -136,6 +140,7 @@ impl Setup {
             data_bytes: 0,
             feature_bytes: 0,
             head,
+            ranks: options.rank_count(),
             frozen_patterns: options.freeze.clone(),
             norms: (norms.restored.len(), norms.rebased.len()),
             has_frozen_norms: trainer.freeze_statistics
@@ -151,6 +156,7 @@ impl Setup {
             intake,
             judge,
             train,
+            raw_validation: validation.clone(),
             validation,
             raw_train,
             features,
@@ -228,15 +234,14 @@ impl Setup {
         let model = self.intake.model.restore_batch_norm(&self.norms.placeholders())?;
         let (mut reader, example) =
             (self.steps(), self.intake.example.iter().flat_map(|(_, data)| data.leaves()));
+        let own_rows = self.plan.batch_size.div_ceil(self.plan.ranks);
         let each =
             example.map(|feed| feed.bytes().len() / feed.shape().first().map_or(1, |&rows| rows.max(1)));
-        let is_huge = each.sum::<usize>().saturating_mul(self.plan.batch_size) > MAX_PLANNING_BYTES
-            && reader.dataset().is_some();
-        if is_huge {
-            reader.options.batch_size = 1;
-        }
+        let is_huge =
+            each.sum::<usize>().saturating_mul(own_rows) > MAX_PLANNING_BYTES && reader.dataset().is_some();
+        reader.options.batch_size = if is_huge { 1 } else { own_rows };
         let step = reader.first()?;
-        let rows = if is_huge { self.plan.batch_size } else { self.intake.fixed_batch.unwrap_or(step.len()) };
+        let rows = if is_huge { own_rows } else { self.intake.fixed_batch.unwrap_or(step.len()) };
         let targets = cycled(&self.judge.encode(&step.targets)?, rows)?;
         let mut sized = |feed: &Tensor| match feed.shape().split_first().filter(|_| is_huge) {
             Some((_, sample)) => Tensor::zeros(feed.dtype(), &[&[rows], sample].concat())

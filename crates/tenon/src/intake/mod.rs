@@ -13,7 +13,7 @@ use tenon_model::{Dim, Model, ValueType};
 use tenon_tensor::{Data, Result, Tensor, TensorType, bail, error};
 
 pub use self::pictures::ImageOptions;
-pub(crate) use self::reader::{Pass, Reader};
+pub(crate) use self::reader::{Pass, Reader, Step};
 use crate::data::Samples;
 use crate::event::Watch;
 use crate::feeds::{self, NamedFeeds, quoted};

@@ -4,10 +4,10 @@ use tenon_data::{Batch, Broken, Dataset, Loader, LoaderOptions};
 use tenon_tensor::{Result, Tensor, bail, ensure, error};
 
 use super::{Intake, feeds_of};
-use crate::Targets;
 use crate::data::Samples;
 use crate::event::{Event, Progress, Stage, Watch};
 use crate::feeds::NamedFeeds;
+use crate::{Ranks, Targets};
 
 /// One batch. Where the batch size is fixed, the feeds may have more rows than the targets.
 pub(crate) struct Step {
@@ -36,13 +36,22 @@ pub(crate) struct Reader {
     limit: usize,
     /// How many samples the caller's own batches hold, once they have been counted.
     pub(crate) counted: Option<usize>,
+    /// The rank that it reads for, and the number of ranks.
+    share: (usize, usize),
 }
 
 impl Reader {
     pub(crate) fn new(intake: &Intake, samples: &Samples, batch_size: usize) -> Self {
         let batch_size = intake.fixed_batch.unwrap_or(batch_size);
         let options = LoaderOptions { batch_size, preprocess: intake.preprocess, ..LoaderOptions::default() };
-        Self { intake: intake.clone(), samples: samples.clone(), options, limit: usize::MAX, counted: None }
+        Self {
+            intake: intake.clone(),
+            samples: samples.clone(),
+            options,
+            limit: usize::MAX,
+            counted: None,
+            share: (0, 1),
+        }
     }
 
     /// About `count` of the samples, drawn evenly across the classes.
@@ -54,6 +63,17 @@ impl Reader {
     /// About `count` of the samples, drawn as training draws them.
     pub(crate) fn randomly(&self, count: usize, seed: u64) -> Self {
         Self { options: LoaderOptions { shuffle: true, seed, ..self.options }, limit: count, ..self.clone() }
+    }
+
+    /// This rank's share of each batch of a dataset. The caller's own batches are its share already.
+    pub(crate) fn dealt(&self, ranks: Option<&Ranks>) -> Result<Self> {
+        let Some(ranks) = ranks.filter(|_| self.dataset().is_some()) else { return Ok(self.clone()) };
+        let batch_size = self.fixed_batch().map_or(self.options.batch_size, |fixed| fixed * ranks.size());
+        let rows = batch_size.min(self.len().unwrap_or(batch_size));
+        ensure!(rows >= ranks.size(), Input, "a batch of {rows} leaves some of the {} ranks nothing to do", ranks.size();
+            "use a larger batch size, which is the total over all ranks, or fewer ranks");
+        let options = LoaderOptions { batch_size, ..self.options };
+        Ok(Self { options, share: (ranks.rank(), ranks.size()), ..self.clone() })
     }
 
     pub(crate) fn dataset(&self) -> Option<&Dataset> {
@@ -94,7 +114,7 @@ impl Reader {
         watch: Watch,
         mut visit: impl FnMut(Step) -> Result<()>,
     ) -> Result<Vec<Broken>> {
-        let mut pass = self.pass(stage, watch)?;
+        let mut pass = self.pass_after(stage, (0, 0), watch)?;
         while let Some(step) = pass.next_step(watch)? {
             visit(step)?;
             pass.report(None, watch)?;
@@ -102,22 +122,27 @@ impl Reader {
         Ok(pass.skipped)
     }
 
-    /// Starts a pass, for the caller to draw batches from.
-    pub(crate) fn pass(&self, stage: Stage, watch: Watch) -> Result<Pass> {
-        let next =
-            self.clone().start(if let Stage::Training { epoch, .. } = stage { epoch as u64 } else { 0 })?;
-        let pass = Pass { next, stage, limit: self.limit, total: self.len(), done: 0, skipped: Vec::new() };
+    /// Starts a pass, for the caller to draw batches from, after so many `batches` with `done` samples.
+    pub(crate) fn pass_after(
+        &self,
+        stage: Stage,
+        (batches, done): (usize, usize),
+        watch: Watch,
+    ) -> Result<Pass> {
+        let epoch = if let Stage::Training { epoch, .. } = stage { epoch as u64 } else { 0 };
+        let next = self.clone().start(epoch, batches)?;
+        let pass = Pass { next, stage, limit: self.limit, total: self.len(), done, skipped: Vec::new() };
         pass.report(None, watch).map(|()| pass)
     }
 
-    fn start(self, epoch: u64) -> Result<NextStep> {
+    fn start(self, epoch: u64, first: usize) -> Result<NextStep> {
         Ok(match self.samples.clone() {
             Samples::Dataset(dataset) => {
                 let loader = match &self.intake.text {
                     Some(format) => Loader::for_texts(dataset, self.options, format.clone(), true)?,
                     None => Loader::new(dataset, self.options)?,
                 };
-                let mut batches = loader.epoch(epoch)?;
+                let mut batches = loader.dealt(self.share).epoch_from(epoch, first)?;
                 Box::new(move || {
                     let step = batches.next().transpose()?.map(|batch| self.step_of(batch));
                     Ok((step.transpose()?, batches.take_skipped()))
@@ -125,6 +150,7 @@ impl Reader {
             }
             Samples::Batches(start) => {
                 let mut batches = start()?;
+                batches.by_ref().take(first).try_for_each(|batch| batch.map(drop))?;
                 Box::new(move || {
                     let Some((feeds, targets)) = batches.next().transpose()? else {
                         return Ok((None, Vec::new()));
@@ -172,7 +198,7 @@ pub(crate) struct Pass {
     stage: Stage,
     limit: usize,
     total: Option<usize>,
-    done: usize,
+    pub(crate) done: usize,
     skipped: Vec<Broken>,
 }
 

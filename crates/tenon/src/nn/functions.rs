@@ -12,6 +12,7 @@ use super::layer::Layer;
 
 /// A symbol, or a number that takes the type of the symbol that it meets.
 #[derive(Clone, Copy)]
+#[non_exhaustive]
 pub enum Operand<'a> {
     /// A symbol.
     Symbol(&'a Symbol),

@@ -57,6 +57,7 @@ pub fn op(
 }
 
 /// An [`op`] whose node and first output are called `label`. A Constant with a label becomes an initializer.
+#[doc(hidden)]
 pub fn named_op(
     label: &str,
     name: &str,

@@ -34,8 +34,10 @@ pub struct Summary {
     /// What it gives, with the shapes that Tenon works out.
     pub outputs: Vec<Port>,
     /// The nodes of the main graph, in running order.
+    #[doc(hidden)]
     pub layers: Vec<Layer>,
     /// The stored floats, and whether training changes each.
+    #[doc(hidden)]
     pub constants: Vec<Constant>,
     /// The bytes that all its stored tensors take in memory.
     pub weight_bytes: usize,
@@ -46,6 +48,7 @@ pub struct Summary {
     /// The memory that one run's activations take, unless it can't run.
     pub planned_bytes: Option<usize>,
     /// The layer that scores the classes.
+    #[doc(hidden)]
     pub head: Option<HeadSummary>,
     /// The operators that Tenon lacks, each with its nodes.
     pub unsupported: BTreeMap<String, Vec<String>>,

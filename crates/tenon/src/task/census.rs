@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use tenon_data::Task;
 use tenon_model::ClosingKind;
-use tenon_tensor::{Result, Tensor, ensure};
+use tenon_tensor::{Result, Tensor, bail};
 
 use super::{Goal, Scores, numbered};
 use crate::event::{Stage, Watch};
@@ -42,11 +42,12 @@ impl Census {
             are_fractions: true,
             sum_to_one: true,
         };
-        reader.for_each(Stage::Reading, watch, |step| census.add(&step.targets, step.len()))?;
+        reader
+            .for_each(Stage::Reading, watch, |step| census.add(&step.targets, step.len(), &step.indices))?;
         Ok(census)
     }
 
-    fn add(&mut self, targets: &Tensor, samples: usize) -> Result<()> {
+    fn add(&mut self, targets: &Tensor, samples: usize, indices: &[usize]) -> Result<()> {
         if self.batches == 0 {
             self.shape = targets.shape().get(1..).unwrap_or_default().to_vec();
             self.is_float = targets.dtype().is_float();
@@ -54,7 +55,11 @@ impl Census {
         self.samples += samples;
         self.batches += 1;
         let values = targets.to_vec::<f64>()?;
-        ensure!(values.iter().all(|value| value.is_finite()), Input, "some targets are NaN or infinite"; "remove those samples");
+        if let Some(at) = values.iter().position(|value| !value.is_finite()) {
+            let row = at / (values.len() / samples);
+            let row = indices.get(row).copied().unwrap_or(self.samples - samples + row);
+            bail!(Input, "some targets are NaN or infinite, first that of sample {row}"; "remove those samples");
+        }
         self.are_fractions &= values.iter().all(|value| (0.0..=1.0).contains(value));
         self.sum_to_one &=
             values.chunks(values.len() / samples).all(|row| (row.iter().sum::<f64>() - 1.0).abs() < 1e-3);

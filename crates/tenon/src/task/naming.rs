@@ -25,6 +25,13 @@ impl Meaning {
             }
             Goal::Flags(names) | Goal::Values(names) if is_named => {
                 let noun = if task == crate::Task::Regress { "numbers" } else { "labels" };
+                if let (Some([own]), [found]) = (stored.as_deref(), &names[..])
+                    && !own.eq_ignore_ascii_case(found)
+                {
+                    watch(Event::Warning(&format!(
+                        "the model gives `{own}`, and is measured against `{found}`"
+                    )))?;
+                }
                 *names = agreed(stored, scores.width, names, (noun, key), watch)?;
             }
             Goal::Flags(names) | Goal::Values(names) => {
@@ -33,8 +40,16 @@ impl Meaning {
             Goal::Positions { names, legend, .. } => {
                 let count = scores.classes();
                 let own = Some(names.clone()).filter(|names| names.len() == count);
-                *names = fitting(count).or(own).unwrap_or_else(|| numbered(count));
-                *legend = legend.as_ref().map(|found| self.legend_for(count, found));
+                *names = fitting(count).or(own.clone()).unwrap_or_else(|| numbered(count));
+                // Masks whose file names the same classes may give them other values.
+                let by_name = |found: &Legend| {
+                    let own = own.filter(|own| *own != found.names())?;
+                    let order = names.iter().map(|name| own.iter().position(|other| other == name));
+                    Some(found.reordered(&order.collect::<Option<Vec<_>>>()?))
+                };
+                *legend = legend
+                    .as_ref()
+                    .map(|found| by_name(found).unwrap_or_else(|| self.legend_for(count, found)));
             }
             Goal::Shares(_) | Goal::Layers => {}
         }

@@ -1,4 +1,4 @@
-//! Tables and numbers as people read them. The command shares this; it is no part of the public interface.
+//! Tables and numbers as people read them.
 
 pub mod table;
 pub mod units;

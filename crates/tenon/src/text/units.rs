@@ -43,6 +43,15 @@ pub fn percent(fraction: f64) -> String {
     format!("{:.1}%", fraction * 100.0)
 }
 
+/// A loss or an error, with at least three digits that count.
+pub fn figure(number: f64) -> String {
+    if number == 0.0 || (0.01..1e5).contains(&number.abs()) {
+        format!("{number:.4}")
+    } else {
+        format!("{number:.2e}")
+    }
+}
+
 /// As in `1.23`, `12.3` or `123`.
 pub fn three_digits(number: f64) -> String {
     let decimals = usize::from(number < 9.995) + usize::from(number < 99.95);

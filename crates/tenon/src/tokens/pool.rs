@@ -21,12 +21,14 @@ pub(crate) fn with_pooled_head(model: &Model, example: &NamedFeeds) -> Result<Op
     errors.into_iter().next().map_or(Ok(()), Err)?;
     let first = model.outputs().first().ok_or_else(|| error!(Model, "the model has no output"))?;
     // An embedding may come out of a dense layer too, but that doesn't score anything.
-    let is_embedding =
-        ["embed", "pool", "hidden"].iter().any(|word| first.name.to_lowercase().contains(word));
+    let says = |words: &[&str]| words.iter().any(|word| first.name.to_lowercase().contains(word));
+    let is_embedding = says(&["embed", "pool", "hidden"]);
     let head = model.head().ok().filter(|head| !is_embedding && head.classes != head.inputs);
     let rank = |name: &str| types.get(name).map_or(0, |ty| ty.shape.len());
     let features = match &head {
-        Some(_) if rank(&first.name) < 3 => return Ok(None),
+        _ if rank(&first.name) < 3 && (head.is_some() || says(&["logit", "score", "prob"])) => {
+            return Ok(None);
+        }
         // It scores each token, as a language model does.
         Some(head) if rank(&head.features) == 3 => &head.features,
         _ => &first.name,

@@ -1,18 +1,20 @@
 //! Whole epochs, with validation between them and early stopping.
 
-use tenon_data::Augment;
+use tenon_data::{Augment, Dataset};
 use tenon_lower::Lowerer;
-use tenon_tensor::{Result, ensure};
+use tenon_tensor::{Result, bail, ensure};
 
 use super::Trainer;
-use super::epoch::{Epoch, Lap};
+use super::epoch::{Epoch, Lap, Stretch};
 use super::exam::Exam;
+use super::objective::Term;
 use super::variables::Saved;
-use crate::ImageOptions;
 use crate::data::{Samples, Source};
 use crate::evaluate::Judge;
 use crate::event::{Event, Watch};
 use crate::intake::{Intake, Reader};
+use crate::ranks::agreed;
+use crate::{ImageOptions, Loss, Task};
 
 /// How [`Trainer::fit`] goes through its data.
 #[derive(Clone, Debug)]
@@ -20,7 +22,7 @@ use crate::intake::{Intake, Reader};
 pub struct FitOptions {
     /// How many times; by default once.
     pub epochs: usize,
-    /// The samples in a step, by default 32. The caller's own batches stay as they come.
+    /// The samples in a step, by default 32, over all ranks. The caller's own batches stay as they come.
     pub batch_size: usize,
     /// How pictures are prepared.
     pub image: ImageOptions,
@@ -103,7 +105,11 @@ impl Fit {
         options: &FitOptions,
         mut watch: impl FnMut(Event<'_>) -> Result<()>,
     ) -> Result<Self> {
-        let (source, watch): (Source, Watch) = (data.into(), &mut watch);
+        let prepared = Self::prepare(trainer, data.into(), options, &mut watch);
+        agreed(trainer.ranks.as_ref(), prepared)
+    }
+
+    fn prepare(trainer: &mut Trainer, source: Source, options: &FitOptions, watch: Watch) -> Result<Self> {
         trainer.check_has_loss()?;
         [&source].into_iter().chain(&options.validation).try_for_each(|source| source.warn(watch))?;
         let (train, own) = source.for_training()?;
@@ -137,13 +143,22 @@ impl Fit {
         trainer: &mut Trainer,
         mut watch: impl FnMut(Event<'_>) -> Result<()>,
     ) -> Result<Option<Milestone<'_>>> {
+        if let Some(ranks) = &trainer.ranks {
+            self.is_stopping = ranks.total(Ok(vec![self.is_stopping.into()]), 1)?[0] > 0.0;
+        }
         let mut lap = match self.lap.take() {
             Some(lap) => lap,
             None if self.is_stopping || self.epochs.len() == self.planned => {
                 self.best.take().map_or(Ok(()), |best| trainer.restore(&best.weights))?;
                 return Ok(None);
             }
-            None => Lap::start(&self.reader, self.epochs.len() + 1, self.planned, &mut watch)?,
+            None => Lap::start(
+                trainer,
+                &self.reader,
+                (self.epochs.len() + 1, self.planned),
+                Stretch::default(),
+                &mut watch,
+            )?,
         };
         let (epoch, lr) = (lap.number, trainer.scheduled_lr());
         let loss = if self.is_stopping { None } else { lap.step(trainer, &self.judges, &mut watch)? };
@@ -155,8 +170,8 @@ impl Fit {
         if self.validation.is_some() {
             trainer.rest();
         }
-        epoch.validation =
-            self.validation.as_ref().map(|exam| exam.measure(trainer, &mut watch)).transpose()?;
+        let validation = self.validation.as_ref().map(|exam| exam.measure(trainer, &mut watch)).transpose();
+        epoch.validation = agreed(trainer.ranks.as_ref(), validation)?;
         self.follow(&epoch, trainer)?;
         watch(Event::Epoch(&epoch))?;
         self.epochs.push(epoch);
@@ -179,8 +194,7 @@ impl Fit {
         let (number, lowest) = self.best.as_ref().map_or((0, f64::INFINITY), |best| (best.number, best.loss));
         match epoch.validation.as_ref().and_then(|validation| validation.loss) {
             Some(loss) if loss < lowest => {
-                let weights = trainer.variables.save(trainer.variables.all())?;
-                self.best = Some(Best { number: epoch.number, loss, weights });
+                self.best = Some(Best { number: epoch.number, loss, weights: trainer.set_aside()? });
             }
             _ => self.is_stopping |= epoch.number - number >= patience,
         }
@@ -215,6 +229,13 @@ impl Trainer {
             let intake = Intake { outputs, ..Intake::bare(model) };
             return Ok((Vec::new(), Reader::new(&intake, &train, options.batch_size)));
         }
+        let task = train.dataset().and_then(Dataset::task);
+        if let (Some(task @ (Task::Multilabel | Task::Regress)), [Term { loss: Loss::CrossEntropy(_), .. }]) =
+            (task, &self.objective.terms[..])
+        {
+            let suited = if task == Task::Regress { Loss::Mse } else { Loss::BinaryCrossEntropy };
+            bail!(Input, "the data is for `{task}`, but the trainer's loss is for one class out of several"; "give it the loss `{}`", suited.name());
+        }
         let intake = Intake::for_outputs(model, outputs, &train, &options.image, watch)?;
         train.verify(&intake, watch)?;
         let Exam { intake, judges, mut readers } =
@@ -224,10 +245,5 @@ impl Trainer {
             if let [judge] = &judges[..] { intake.described(Some(&judge.goal)) } else { intake.model };
         self.runtime.lowerer = Lowerer::new(model);
         Ok((judges, readers.swap_remove(0)))
-    }
-
-    fn restore(&mut self, weights: &Saved) -> Result<()> {
-        self.latest = None;
-        self.variables.restore(weights)
     }
 }

@@ -19,7 +19,8 @@ use crate::session::containers;
 
 /// What a program does after the forward pass. The default is nothing.
 ///
-/// Its inputs follow the feeds: the targets, the outputs' gradients, then the optimiser's settings.
+/// Its inputs follow the feeds: the targets, the outputs' gradients, the optimiser's settings and, in a step
+/// with ranks, this one's share of each loss.
 #[derive(Clone, Default, PartialEq)]
 pub(super) struct Job {
     /// A place for each of the trainer's losses, or none at all.
@@ -29,7 +30,7 @@ pub(super) struct Job {
     pub(super) wrt: Vec<String>,
     /// The values that count as outputs beside the model's.
     pub(super) also: Vec<String>,
-    /// Whether it updates the weights at once, clipping aside. If not, it adds to their gradients, and returns the outputs.
+    /// Whether it updates the weights at once, clipping and ranks aside. If not, it adds to their gradients, and returns the outputs.
     pub(super) is_step: bool,
     /// Whether it leaves the parameters' gradients alone.
     pub(super) spares_parameters: bool,
@@ -88,8 +89,14 @@ impl Trainer {
 
         builder.set_origin(origin("loss", Phase::Backward));
         let mut seeds = Vec::new();
-        for ((term, _), &loss) in self.objective.with(&job.targets).zip(&results[output_types.len()..]) {
-            seeds.push((loss, builder.full(loss.dtype(), &[], term.weight)?));
+        let losses = self.objective.with(&job.targets).zip(&results[output_types.len()..]);
+        for (((term, _), &loss), share_at) in losses.zip(first_extra + classes.len() + 1..) {
+            let mut weight = builder.full(loss.dtype(), &[], term.weight)?;
+            if job.is_step && self.ranks.is_some() {
+                weight = weight
+                    .mul(builder.input(share_at, TensorType::new(DType::F64, [])).cast(loss.dtype())?)?;
+            }
+            seeds.push((loss, weight));
         }
         let names = [self.runtime.output_names(), job.also.clone()].concat();
         for (name, ty) in &job.output_gradients {
@@ -205,7 +212,7 @@ impl Trainer {
                 self.apply(
                     parameter,
                     gradient,
-                    (job.is_step && self.clipping.is_none()).then_some(settings),
+                    (job.is_step && self.clipping.is_none() && self.ranks.is_none()).then_some(settings),
                 )?;
             } else if let Some(node) = builder.gradient_blocker(leaves[at], &seeded) {
                 bail!(Unsupported, "{node} has no gradient, so `{name}` before it can't learn"; "freeze what comes before it");

@@ -136,7 +136,8 @@ impl Trainer {
                 + trained
                 + used
                 + state
-                + held_elsewhere,
+                + held_elsewhere
+                + if self.runtime.backend.is_cpu() { self.buckets.bytes() } else { 0 },
             data: batch + callers_arrays,
             untouched: if self.passes == 0 { used + state } else { 0 },
         }

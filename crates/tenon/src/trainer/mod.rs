@@ -1,5 +1,6 @@
 //! Training a graph exactly as it is given.
 
+mod buckets;
 mod epoch;
 mod exam;
 mod fit;
@@ -8,6 +9,8 @@ mod memory;
 mod objective;
 mod options;
 pub(crate) mod select;
+mod shared;
+mod state;
 mod steer;
 mod update;
 mod variables;
@@ -21,7 +24,9 @@ use tenon_program::Phase;
 use tenon_program::ops::Update;
 use tenon_tensor::{Data, ErrorKind, Result, Tensor, bail, ensure};
 
+use self::buckets::Buckets;
 pub use self::epoch::Epoch;
+pub(crate) use self::epoch::{Lap, Stretch};
 pub use self::fit::{Fit, FitOptions, Milestone};
 use self::job::{Compiled, Job};
 pub use self::memory::Memory;
@@ -29,15 +34,17 @@ use self::objective::Objective;
 pub use self::options::{Backward, TrainerOptions};
 use self::select::Selection;
 use self::update::Clipping;
+pub(crate) use self::variables::Saved;
 use self::variables::Variables;
 use crate::backend::{Arena, Executable};
 use crate::cache::Cache;
-use crate::device::compute;
+use crate::device::{Compute, compute};
 use crate::feeds::{self, Feeds, NamedFeeds, Signature};
 use crate::intake::declared_batch;
 use crate::optim::{Optimizer, Schedule};
+use crate::ranks::agreed;
 use crate::runtime::{Runtime, program_inputs};
-use crate::{Model, Targets, session, survey};
+use crate::{Model, Ranks, Targets, session, survey};
 
 /// Owns a model's weights and trains them.
 ///
@@ -57,6 +64,8 @@ pub struct Trainer {
     pub(crate) held_elsewhere: usize,
     seed: u64,
     passes: u64,
+    /// The passes that a checkpoint brought.
+    first_pass: u64,
     updates: u64,
     arena: Arena,
     programs: Cache<(Signature, Job, BTreeSet<usize>), Compiled>,
@@ -70,6 +79,10 @@ pub struct Trainer {
     update: Option<Updater>,
     /// The same for each group of `update_groups`, with the rule that it was made for.
     group_updates: Vec<Option<(Update, Updater)>>,
+    pub(crate) ranks: Option<Ranks>,
+    buckets: Buckets,
+    /// The rows of the latest backward pass.
+    latest_rows: usize,
 }
 
 /// The program that applies the gradients of these parameters.
@@ -94,9 +107,21 @@ pub(crate) struct Prepared {
 impl Trainer {
     /// Fails if the model has nothing to train, or operators that Tenon lacks.
     pub fn new(model: &Model, options: &TrainerOptions) -> Result<Self> {
-        let model = model.0.untie()?;
-        Lowerer::new(model.clone()).check_supported()?;
-        Self::selecting(model.clone(), &Selection::new(&model, options)?, options)
+        let mut options = options.clone();
+        if let Some(ranks) = &options.ranks {
+            Compute { device: options.device, threads: options.threads } = ranks.share_of(compute!(options));
+            ranks.broadcast(bytemuck::bytes_of_mut(&mut options.seed))?;
+        }
+        let model = agreed(options.ranks.as_ref(), model.0.untie());
+        let model = model.and_then(|own| {
+            options.ranks.iter().try_fold(own, |own, ranks| shared::of_first_rank(&own, ranks))
+        });
+        let made = model.and_then(|model| {
+            Lowerer::new(model.clone()).check_supported()?;
+            Self::selecting(model.clone(), &Selection::new(&model, &options)?, &options)
+        });
+        let mut trainer = agreed(options.ranks.as_ref(), made)?;
+        trainer.synchronise().map(|()| trainer)
     }
 
     /// For a selection that may have been made on a larger model, of which this is the end.
@@ -108,8 +133,11 @@ impl Trainer {
         options.optimizer.check()?;
         options.schedule.iter().try_for_each(Schedule::check)?;
         let runtime = Runtime::new(model, compute!(options))?;
+        let variables = Variables::new(&runtime, selection, options.optimizer.states())?;
+        let shared = variables.parameters.iter().filter(|_| options.ranks.is_some());
         Ok(Self {
-            variables: Variables::new(&runtime, selection, options.optimizer.states())?,
+            buckets: Buckets::new(shared.map(|parameter| parameter.ty.len())),
+            variables,
             objective: Objective::new(runtime.model(), options)?,
             losses: Vec::new(),
             optimizer: options.optimizer.clone(),
@@ -120,6 +148,7 @@ impl Trainer {
             held_elsewhere: 0,
             seed: options.seed,
             passes: 0,
+            first_pass: 0,
             updates: 0,
             arena: Arena::default(),
             programs: Cache::default(),
@@ -129,6 +158,8 @@ impl Trainer {
             held: BTreeSet::new(),
             update: None,
             group_updates: Vec::new(),
+            ranks: options.ranks.clone(),
+            latest_rows: 0,
             runtime,
         })
     }
@@ -183,6 +214,11 @@ impl Trainer {
         targets: &Targets,
         times: Option<&mut Vec<Duration>>,
     ) -> Result<f64> {
+        if let Some(ranks) = self.ranks.clone() {
+            let rows = self.shared_step(&ranks, Ok(Some((feeds, targets.clone()))))?;
+            ensure!(rows > 0, Input, "the batch is empty on every rank"; "give at least one sample");
+            return Ok(self.latest_loss());
+        }
         let Prepared { compiled, inputs, targets } = self.prepare_step(feeds, targets)?;
         self.zero_grad();
         self.latest = None;
@@ -201,19 +237,28 @@ impl Trainer {
         match statistics {
             None => self.updates += 1,
             Some(statistics) => {
-                let updated = self.update();
+                let updated = self.apply_gradients();
                 self.zero_grad();
                 updated.or_else(|error| self.variables.restore(&statistics).and(Err(error)))?;
             }
         }
         self.passes += 1;
-        Ok(self.objective.total(self.losses.iter().map(|&(_, loss)| loss)))
+        Ok(self.latest_loss())
+    }
+
+    fn latest_loss(&self) -> f64 {
+        self.objective.total(self.losses.iter().map(|&(_, loss)| loss))
+    }
+
+    /// What Dropout's random numbers follow from. Each rank has its own.
+    fn random_seed(&self) -> u64 {
+        self.seed ^ self.ranks.as_ref().map_or(0, |ranks| (ranks.rank() as u64) << 40)
     }
 
     pub(crate) fn prepare_step(&mut self, feeds: Feeds, targets: &Targets) -> Result<Prepared> {
         let feeds = feeds.named(self.runtime.model())?;
         let targets = targets.matched(self.runtime.model(), &self.objective.outputs(), |_| false)?;
-        let mut inputs = program_inputs(&feeds, self.seed, self.passes)?;
+        let mut inputs = program_inputs(&feeds, self.random_seed(), self.passes)?;
         let compiled = self.program(&Job { is_step: true, ..Job::for_targets(&targets) }, &feeds, &inputs)?;
         self.objective.check(&targets, &compiled.classes)?;
         inputs.extend(targets.iter().flatten().cloned().chain([self.settings()?]));
@@ -252,7 +297,8 @@ impl Trainer {
     /// A forward pass, with the random numbers of the one that has so many `earlier` ones.
     fn run_forward(&mut self, feeds: Feeds, also: &[String], earlier: u64) -> Result<Vec<Data>> {
         let feeds = feeds.named(self.runtime.model())?;
-        let (inputs, signature) = (program_inputs(&feeds, self.seed, earlier)?, feeds::signature(&feeds)?);
+        let (inputs, signature) =
+            (program_inputs(&feeds, self.random_seed(), earlier)?, feeds::signature(&feeds)?);
         let plain = Job { also: also.into(), ..Job::default() };
         let habit = self.habit.clone().filter(|(usual, job)| *usual == signature && job.also == also);
         let job = habit.map_or_else(|| plain.clone(), |(_, job)| job);
@@ -308,6 +354,7 @@ impl Trainer {
         self.accumulated.extend(&compiled.reached);
         run.phase(Phase::Backward)?;
         self.habit = Some((feeds::signature(&feeds)?, job));
+        self.latest_rows = feeds.into_iter().collect::<Feeds>().rows();
         (0..from.wrt.len()).map(|index| run.output(first + self.losses.len() + index)).collect()
     }
 
@@ -333,7 +380,7 @@ impl Trainer {
             return Ok(compiled);
         }
         // An exporter may have copied a weight for each sample of its batch. Freeing makes those one again.
-        if self.passes == 0
+        if self.passes == self.first_pass
             && declared_batch(self.runtime.model()) > 1
             && let Ok(freed) = survey::free_batch(self.runtime.model(), feeds)
         {

@@ -44,6 +44,9 @@ pub struct TrainerOptions {
     pub threads: Option<usize>,
     /// Where to compute.
     pub device: crate::Device,
+    /// The processes that train together. Each makes the same calls, with its own share of every batch, except
+    /// that [`fit`](super::Trainer::fit) deals out a dataset itself. They start from rank 0's weights and seed.
+    pub ranks: Option<crate::Ranks>,
 }
 
 /// Where a backward pass starts, and what it returns. With both targets and gradients, their effects add up.

@@ -52,7 +52,13 @@ impl Trainer {
     /// Changes the weights by the gradients so far, which stay, unclipped, until [`zero_grad`](Self::zero_grad).
     ///
     /// With clipping, a norm that is not finite is an error, and leaves the weights as they were.
+    /// With ranks, the gradients first become their mean over those.
     pub fn update(&mut self) -> Result<()> {
+        self.ranks.clone().map_or(Ok(()), |ranks| self.average_gradients(&ranks))?;
+        self.apply_gradients()
+    }
+
+    pub(super) fn apply_gradients(&mut self) -> Result<()> {
         if self.accumulated.is_empty() {
             return Ok(());
         }

@@ -22,8 +22,8 @@ pub(super) struct Variable {
     /// The share of the learning rate that it gets.
     pub(super) rate: f64,
     /// As it is held: halves as `float32`, and axes in the order that kernels want.
-    ty: TensorType,
-    order: Vec<usize>,
+    pub(super) ty: TensorType,
+    pub(super) order: Vec<usize>,
     /// As the model declares it.
     dtype: DType,
 }
@@ -60,10 +60,28 @@ impl Variable {
         ensure!(declared.dtype() != DType::String, Input, "it can't hold strings");
         convert(runtime, declared, |value| value.cast(self.ty.dtype)?.transpose(&self.order))
     }
+
+    /// A tensor that has the model's axes in this `order`, in this variable's layout.
+    pub(super) fn reordered(&self, runtime: &Runtime, tensor: &Tensor, order: &[usize]) -> Result<Tensor> {
+        if order == self.order && *tensor.ty() == self.ty {
+            return Ok(tensor.clone());
+        }
+        let rank = self.order.len();
+        let fits = tensor.shape().len() == rank
+            && order.len() == rank
+            && (0..rank).all(|axis| order.contains(&axis));
+        ensure!(
+            fits && tensor.dtype().is_float(),
+            Shape,
+            "it is {}, which doesn't fit the weight",
+            tensor.ty()
+        );
+        self.as_held(runtime, &convert(runtime, tensor, |value| value.transpose(&invert(order)))?)
+    }
 }
 
 /// Copies of what some slots held.
-pub(super) struct Saved(Vec<(usize, Tensor)>);
+pub(crate) struct Saved(pub(super) Vec<(usize, Tensor)>);
 
 pub(super) struct Variables {
     pub(super) parameters: Vec<Variable>,
@@ -138,6 +156,17 @@ impl Variables {
     pub(super) fn read(&self, slot: usize) -> Result<Tensor> {
         let ty = &self.owner(slot).ty;
         Tensor::from_bytes(ty.dtype, &ty.shape, self.buffers.read(slot)?.into_bytes())
+    }
+
+    pub(super) fn floats(&self, slot: usize) -> Result<Vec<f32>> {
+        self.read(slot)?.to_vec()
+    }
+
+    pub(super) fn set_floats(&mut self, slot: usize, floats: &[f32]) -> Result<()> {
+        match self.owner(slot).ty.dtype {
+            DType::F32 => self.buffers.write(slot, bytemuck::cast_slice(floats)),
+            wider => self.buffers.write(slot, Tensor::new(&[floats.len()], floats)?.cast(wider)?.bytes()),
+        }
     }
 
     /// The values of some of the variables.

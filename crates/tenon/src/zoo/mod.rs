@@ -23,6 +23,7 @@ const SIZE: (usize, usize) = (224, 224);
 
 /// A model of the zoo.
 #[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
 pub struct Entry {
     /// What follows `zoo:`.
     pub name: &'static str,

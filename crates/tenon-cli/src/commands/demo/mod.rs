@@ -121,7 +121,7 @@ fn step(words: &[OsString]) -> Result<()> {
     let typed: Vec<_> = words.iter().map(|word| quoted(&word.to_string_lossy())).collect();
     output::print(format_args!("\n$ tenon {}", typed.join(" ")))?;
     let parsed = crate::Arguments::try_parse_from(["tenon".into()].iter().chain(words));
-    let status = parsed.map_err(|usage| error!(Internal, "{usage}"))?.command.run()?;
+    let status = parsed.map_err(|usage| error!(Internal, "{usage}"))?.command.run(crate::connect)?;
     ensure!(status == crate::Status::Success, Internal, "a step of the demo failed");
     Ok(())
 }

@@ -24,7 +24,7 @@ pub(super) fn run(model: &Model, arguments: &Arguments) -> Result<()> {
     for (output, data) in model.outputs().iter().zip(&results) {
         // A model may give one value twice, but a file can't hold one name twice.
         if arrays.iter().all(|(name, _)| *name != output.name) {
-            arrays.extend(tenon::to_arrays(&output.name, data)?);
+            arrays.extend(tenon::internal::to_arrays(&output.name, data)?);
         }
     }
     match &arguments.out {

@@ -43,10 +43,16 @@ pub(crate) struct Arguments {
 pub(super) fn run(arguments: &Arguments) -> Result<()> {
     arguments.out.iter().filter(|out| is_table(out)).try_for_each(|out| check_writable(out))?;
     let model = arguments.text.load(&arguments.model)?;
-    // A sentence may hold a `=` too.
-    let is_named =
-        |input: &Path| !model.takes_text() && !input.exists() && input.to_string_lossy().contains('=');
-    let is_array = |input: &PathBuf| is_named(input) || ends_in(input, "npy") || ends_in(input, "npz");
+    let is_array = |input: &PathBuf| {
+        let (written, has_ending) = (input.to_string_lossy(), ends_in(input, "npy") || ends_in(input, "npz"));
+        let is_named = !input.exists() && written.contains('=');
+        // A sentence may hold either too.
+        if model.takes_text() {
+            has_ending && (input.exists() || is_named || !written.contains(' '))
+        } else {
+            has_ending || is_named
+        }
+    };
     let has_arrays = arguments.inputs.is_empty() || arguments.inputs.iter().any(is_array);
     match &arguments.out {
         Some(out) if !is_table(out) && (has_arrays || model.takes_text() || !masks::can_go_to(out)) => {

@@ -82,7 +82,17 @@ fn texts(inputs: &[PathBuf]) -> Result<Vec<Arc<str>>> {
             (input.to_string_lossy(), ["txt", "csv", "tsv"].iter().any(|own| ends_in(input, own)));
         match is_listing && (input.is_file() || !written.contains(' ')) {
             true => texts.extend(read_texts(input)?),
-            false => texts.push(written.into()),
+            false => {
+                let is_path = input.exists()
+                    && (written.contains(std::path::is_separator) || input.extension().is_some());
+                ensure!(!is_path, Input, "{written}: the model takes texts"; "give sentences, or a .txt or .csv file of them");
+                if input.exists() {
+                    output::warn(format_args!(
+                        "`{written}` is taken as a text, and not as the path that it also is"
+                    ));
+                }
+                texts.push(written.into());
+            }
         }
     }
     Ok(texts)
