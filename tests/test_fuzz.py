@@ -30,6 +30,7 @@ ROUNDS = {
     "cifar": 500,
     "npy": 1000,
     "npz": 1000,
+    "checkpoint": 150,
 }
 
 

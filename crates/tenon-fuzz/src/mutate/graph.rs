@@ -115,7 +115,7 @@ fn change_node(graph: &mut Graph, donor: &Graph, rng: &mut Rng) -> Option<()> {
             graph.outputs.extend(added.map(|name| ValueInfo::new(name, &ValueType::Unknown)));
         }
         3 => {
-            let (domain, name) = *pick(&tenon::operators(), rng)?;
+            let (domain, name) = *pick(&tenon::internal::operators(), rng)?;
             (node.domain, node.op_type) = (domain.into(), name.into());
         }
         4 => {

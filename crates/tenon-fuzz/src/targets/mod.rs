@@ -1,5 +1,6 @@
 //! The targets, a family of formats to a file.
 
+mod checkpoint;
 mod data;
 mod mxnet;
 mod n2d2;
@@ -21,6 +22,7 @@ pub const TARGETS: &[Target] = &[
     data::CIFAR,
     data::NPY,
     data::NPZ,
+    checkpoint::CHECKPOINT,
 ];
 
 fn write(folder: &Path, name: &str, contents: &[u8]) -> PathBuf {
