@@ -9,8 +9,7 @@ import pytest
 
 import tenon
 from exported import Exported, call, tool
-from support import Graph, assert_close, dense, load, normal, run, shared
-from test_finetuning import command
+from support import Graph, assert_close, dense, load, normal, run, shared, tenon_json
 from test_quantize_models import cifar  # noqa: F401 (a fixture)
 from test_quantized import QUANTISERS, network
 
@@ -96,15 +95,15 @@ def test_a_node_left_in_float_is_named(tmp_path):
 def test_resnet8_keeps_its_accuracy_in_little_memory(samples, cifar, tmp_path):  # noqa: F811
     original, quantized = shared("data/tiny/resnet8_tf2onnx.onnx"), tmp_path / "int8.onnx"
     options = ["--preprocess", "raw", "--data"]
-    command("quantize", original, *options, cifar / "train", "--out", quantized)
+    tenon_json("quantize", original, *options, cifar / "train", "--out", quantized)
     for path, io, most in [(original, "float", 140_000), (quantized, "int8", 40_000)]:
-        report = command(
+        report = tenon_json(
             "export", path, *options, cifar, "--samples", samples, "--io", io, "--out", tmp_path / io
         )
         assert report["check"]["passed"] and report["arena_bytes"] <= most
         ours, tenons = map(int, re.findall(rf"\((\d+) of {samples}\)", report["check"]["report"]))
         assert ours == tenons > 0.7 * samples
         if samples == 10_000:
-            assert ours == round(samples * command("eval", path, *options, cifar)["top1"])
+            assert ours == round(samples * tenon_json("eval", path, *options, cifar)["top1"])
     if samples == 100:
         assert f"({ours} of 100)" in on_cortex_m(tmp_path / "int8", "m4")

@@ -9,9 +9,8 @@ import pytest
 
 import tenon
 from quantized import fused, ratio, run_openvino
-from support import missing, run, run_onnxruntime, shared, shared_models
+from support import missing, run, run_onnxruntime, shared, shared_models, tenon_json
 from tenon import nn
-from test_finetuning import command
 from test_real_models import QUANTISED, open_model
 from test_transformers import find, text
 
@@ -71,7 +70,7 @@ def cifar(tmp_path_factory):
 
 def check_accuracy(path, data, out, allowed):
     """With default settings it loses at most `allowed` points, and ONNX Runtime scores it as Tenon does."""
-    report = command("quantize", path, "--data", data, "--out", out)
+    report = tenon_json("quantize", path, "--data", data, "--out", out)
     assert (report["samples"], report["after"]["samples"]) == (500, 10_000)
     assert report["drop"] <= allowed and all(layer["form"] == "integer" for layer in report["layers"])
     model = tenon.load(out)
@@ -94,7 +93,7 @@ def test_resnet8_loses_at_most_half_a_point(name, cifar, tmp_path):
 @pytest.mark.long
 def test_a_fine_tuned_resnet18_loses_at_most_a_point(cifar, tmp_path):
     path = tmp_path / "float.onnx"
-    command("train", "zoo:resnet18", "--data", cifar, "--out", path, "--size", 96, "--epochs", 2)
+    tenon_json("train", "zoo:resnet18", "--data", cifar, "--out", path, "--size", 96, "--epochs", 2)
     assert check_accuracy(path, cifar, tmp_path / "int8.onnx", 1) > 0.72
 
 
