@@ -27,9 +27,10 @@ pub(crate) fn finetune(model: &Model, data: &Bound<'_, PyAny>, options: Bound<'_
     };
     detached(data.py(), || {
         let result = tenon::finetune(&model.0, source, &options, log)?;
-        let is_first = options.ranks.as_ref().is_none_or(|ranks| ranks.rank() == 0);
         // The model is worth more than its report.
-        if let Some(Err(error)) = report.filter(|_| is_first).map(|path| result.write_report(path)) {
+        if let Some(Err(error)) =
+            report.filter(|_| options.is_first_rank()).map(|path| result.write_report(path))
+        {
             log(Event::Warning(&error.message()))?;
         }
         Ok(Model(result.model))

@@ -112,7 +112,8 @@ pub(super) fn run(arguments: &Arguments, connect: Connect) -> Result<()> {
 }
 
 fn train(arguments: &Arguments, ranks: Option<Ranks>) -> Result<()> {
-    let is_first = ranks.as_ref().is_none_or(|ranks| ranks.rank() == 0);
+    let options = arguments.options(ranks);
+    let is_first = options.is_first_rank();
     if is_first {
         check_writable(&arguments.out)?;
         arguments.report.check()?;
@@ -122,9 +123,7 @@ fn train(arguments: &Arguments, ranks: Option<Ranks>) -> Result<()> {
     let data = Source::open_with(&arguments.data, &arguments.targets.options(), &mut show)?;
     let model = arguments.text.load(&arguments.model)?;
     let signals = &Deferral::new();
-    let result = tenon::finetune(&model, data, &arguments.options(ranks), move |event| {
-        show(event).and(signals.check())
-    });
+    let result = tenon::finetune(&model, data, &options, move |event| show(event).and(signals.check()));
     let result = result.map_err(|error| arguments.model.blame(error))?;
     if !is_first {
         return Ok(());

@@ -4,7 +4,7 @@ use tenon_data::{Augment, Dataset};
 use tenon_tensor::Result;
 
 use super::choice::{self, Mark, Standing};
-use super::{LOSS_SAMPLES, Setup};
+use super::{LOSS_SAMPLES, Setup, misses_a_number};
 use crate::data::Samples;
 use crate::evaluate::Verdict;
 use crate::event::{Event, Watch};
@@ -19,9 +19,6 @@ const FLIP_COST: f64 = 0.1;
 
 /// A label with fewer samples than this says nothing about flips.
 const MIN_SAMPLES: usize = 10;
-
-/// A head that explains less than this share of a number's variance can't show what a flip does to it.
-const MIN_R2: f64 = 0.3;
 
 /// What was `asked` for, or else what suits `goal`. Arrays get none.
 pub(super) fn choose(
@@ -61,7 +58,8 @@ impl Setup {
             (Some(reader), Some(verdict)) => (reader.clone(), verdict),
             _ => (self.loss_samples(), &standing.training),
         };
-        if plain.evaluation.targets.iter().any(|target| target.r2.is_some_and(|r2| r2 < MIN_R2)) {
+        // Such a head can't show what a flip does to that number.
+        if misses_a_number(&plain.evaluation) {
             return Ok(Some("mirroring a picture might change its numbers"));
         }
         reader.options.augment = Augment { flip: true, crop: false };

@@ -148,8 +148,7 @@ pub fn finetune(
 fn identify(model: &Model, source: &Source, options: &FinetuneOptions, watch: Watch) -> Result<Identity> {
     options.check()?;
     source.warn(watch)?;
-    let is_first = options.ranks.as_ref().is_none_or(|ranks| ranks.rank() == 0);
-    if let Some(path) = options.checkpoint.as_ref().filter(|_| is_first) {
+    if let Some(path) = options.checkpoint.as_ref().filter(|_| options.is_first_rank()) {
         check_writable(path)?;
         match (options.resume, path.exists()) {
             (true, false) => {
@@ -230,8 +229,11 @@ fn begin(
 }
 
 fn is_unfit(evaluation: &Evaluation) -> bool {
-    evaluate::is_near_chance(evaluation)
-        || evaluation.targets.iter().any(|target| target.r2.is_some_and(|r2| r2 < MIN_R2))
+    evaluate::is_near_chance(evaluation) || misses_a_number(evaluation)
+}
+
+fn misses_a_number(evaluation: &Evaluation) -> bool {
+    evaluation.targets.iter().any(|target| target.r2.is_some_and(|r2| r2 < MIN_R2))
 }
 
 impl Setup {

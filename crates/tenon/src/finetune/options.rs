@@ -53,6 +53,12 @@ pub struct FinetuneOptions {
 }
 
 impl FinetuneOptions {
+    /// Whether this process writes the files: it is alone, or rank 0.
+    #[doc(hidden)]
+    pub fn is_first_rank(&self) -> bool {
+        self.ranks.as_ref().is_none_or(|ranks| ranks.rank() == 0)
+    }
+
     pub(super) fn rank_count(&self) -> usize {
         self.ranks.as_ref().map_or(1, Ranks::size)
     }

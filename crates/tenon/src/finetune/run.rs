@@ -123,8 +123,9 @@ impl<'a> Run<'a> {
     }
 
     fn save(&mut self) -> Result<()> {
-        let is_first = self.options.ranks.as_ref().is_none_or(|ranks| ranks.rank() == 0);
-        let Some(path) = self.options.checkpoint.as_ref().filter(|_| is_first) else { return Ok(()) };
+        let Some(path) = self.options.checkpoint.as_ref().filter(|_| self.options.is_first_rank()) else {
+            return Ok(());
+        };
         let written = checkpoint::write(path, &self.record, &self.trainer, self.kept.as_ref());
         self.saved_at = Instant::now();
         written

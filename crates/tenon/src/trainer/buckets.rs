@@ -18,7 +18,6 @@ struct Bucket {
 }
 
 /// They hold the parameters from the last to the first, which is about the order of their gradients.
-#[derive(Default)]
 pub(super) struct Buckets {
     buckets: Vec<Bucket>,
     /// Each parameter's bucket, and its place in that.

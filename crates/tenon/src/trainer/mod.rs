@@ -120,8 +120,8 @@ impl Trainer {
             Lowerer::new(model.clone()).check_supported()?;
             Self::selecting(model.clone(), &Selection::new(&model, &options)?, &options)
         });
-        let mut trainer = agreed(options.ranks.as_ref(), made)?;
-        trainer.synchronise().map(|()| trainer)
+        let trainer = agreed(options.ranks.as_ref(), made)?;
+        trainer.check_ranks().map(|()| trainer)
     }
 
     /// For a selection that may have been made on a larger model, of which this is the end.

@@ -31,14 +31,20 @@ struct Contribution {
 }
 
 impl Trainer {
-    /// Gives every rank the weights of rank 0.
-    pub(crate) fn synchronise(&mut self) -> Result<()> {
-        let Some(ranks) = self.ranks.clone() else { return Ok(()) };
+    /// Fails unless every rank's trainer will send the same kind of gradients.
+    pub(super) fn check_ranks(&self) -> Result<()> {
+        let Some(ranks) = &self.ranks else { return Ok(()) };
         let layout = Vec::from_iter(self.variables.all().map(|variable| (&variable.name, variable.bytes())));
         ranks.check_alike(
             "other weights to train, other losses or another precision",
             &format!("{layout:?} {:?} {}", self.objective.outputs(), ranks.sends_halves),
-        )?;
+        )
+    }
+
+    /// Gives every rank the weights of rank 0.
+    pub(crate) fn synchronise(&mut self) -> Result<()> {
+        self.check_ranks()?;
+        let Some(ranks) = &self.ranks else { return Ok(()) };
         for slot in Vec::from_iter(self.variables.all().map(|variable| variable.slot)) {
             let mut value = self.variables.buffers.read(slot)?;
             ranks.broadcast(value.as_mut_slice())?;
